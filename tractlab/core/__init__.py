@@ -1,0 +1,1 @@
+"""Geometry, tensors, graphs and errors: the values that every other layer reads."""

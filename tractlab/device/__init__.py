@@ -1,0 +1,1 @@
+"""Devices: each compiles tasks into kernels and runs them."""

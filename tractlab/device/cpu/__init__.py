@@ -1,0 +1,1 @@
+"""The CPU: code generators that emit LLVM IR, and the threads that run it."""

@@ -1,0 +1,1 @@
+"""Timing, tracing and comparing."""

@@ -1,0 +1,1 @@
+"""What each ONNX op means: its attributes, shapes, cost and the tasks it becomes."""

@@ -1,0 +1,1 @@
+"""Placement, transfers, memory and the plans that run."""
