@@ -1,0 +1,49 @@
+// The dialect on CUDA. It includes no header, which keeps NVRTC quick.
+
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+
+#define HAS_F64 1
+#define FUNCTION static __device__ __forceinline__
+#define DEVICE
+#define SHARED
+#define PRIVATE
+#define BARRIER() __syncthreads()
+
+// A CUDA pointer is a number, so the driver adds each offset to it before the launch.
+#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS)
+#define BUFFER(type, name, position) type *__restrict__ name##_base
+#define AFTER_BUFFERS(count)
+#define BOUND(type, name, position) name##_base
+#define SHARED_ARRAY(type, name, count) __shared__ __align__(16) type name[count]
+#define GROUP_ID blockIdx.x
+#define LANE_ID threadIdx.x
+
+template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Cells { T cell[N]; };
+
+#define READ_CELLS(space, type, count, cells, from) { \
+    const Cells<type, count> whole_ = *(const Cells<type, count> *)(from); \
+    UNROLL for (int c_ = 0; c_ < (count); c_++) (cells)[c_] = whole_.cell[c_]; }
+#define WRITE_CELLS(space, type, count, to, cells) { \
+    Cells<type, count> whole_; \
+    UNROLL for (int c_ = 0; c_ < (count); c_++) whole_.cell[c_] = (cells)[c_]; \
+    *(Cells<type, count> *)(to) = whole_; }
+
+FUNCTION float half_to_float(u16 bits) { float v; asm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"(bits)); return v; }
+FUNCTION u16 float_to_half(float v) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(v)); return bits; }
+FUNCTION u32 float_to_bits(float v) { return __float_as_uint(v); }
+FUNCTION float bits_to_float(u32 bits) { return __uint_as_float(bits); }
+
+#define atomic_max_u32 atomicMax
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_MAX_F32
+FUNCTION float max_f32(float a, float b) { float v; asm("max.NaN.f32 %0, %1, %2;" : "=f"(v) : "f"(a), "f"(b)); return v; }
+FUNCTION float min_f32(float a, float b) { float v; asm("min.NaN.f32 %0, %1, %2;" : "=f"(v) : "f"(a), "f"(b)); return v; }
+#endif

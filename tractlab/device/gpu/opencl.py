@@ -1,0 +1,126 @@
+"""The OpenCL driver. On PoCL it runs the GPU kernels, barriers included, on a machine with no GPU."""
+
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from tractlab.core.errors import CompileError, DeviceError, OutOfMemoryError
+from tractlab.core.view import Array
+from tractlab.device.base import Address, Buffer, Device, Program, Slot
+from tractlab.device.gpu.device import GpuDevice
+from tractlab.device.gpu.driver import ENTRY_POINT, Dispatch, Function, Limits
+
+try:
+    import pyopencl as cl
+except ImportError:
+    cl = None
+
+_OFFSET = struct.Struct("q")
+
+
+def open_devices() -> list[Device]:
+    """Every OpenCL device, real GPUs first."""
+    if cl is None:
+        raise DeviceError("pyopencl is not installed; run: pip install 'tractlab[opencl]'")
+    advice = "install your GPU's OpenCL driver, or for the CPU run: pip install 'pyopencl[pocl]'"
+    try:
+        found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    except cl.Error as error:
+        raise DeviceError(f"no OpenCL driver was found ({error}); {advice}") from None
+    if not found:
+        raise DeviceError(f"no OpenCL device was found; {advice}")
+    found.sort(key=lambda device: not device.type & cl.device_type.GPU)
+    return [GpuDevice(OpenCL(device, f"opencl:{i}" if i else "opencl")) for i, device in enumerate(found)]
+
+
+class OpenCL:
+    prelude = "prelude/opencl.h"
+    clock: Literal["device", "wall"] = "device"
+
+    def __init__(self, device: Any, name: str) -> None:
+        self.name = name
+        self.kind: Literal["cpu", "gpu"] = "gpu" if device.type & cl.device_type.GPU else "cpu"
+        self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
+        self.version = f"{device.version.strip()}, driver {device.driver_version.strip()}"
+        self.limits = Limits(
+            max_threads=min(1024, device.max_work_group_size, device.max_work_item_sizes[0]),
+            # A CPU driver reports megabytes. With a GPU's limit it makes a GPU's choices.
+            shared_bytes=min(48 * 1024, device.local_mem_size),
+            compute_units=device.max_compute_units,
+            max_buffer_bytes=device.max_mem_alloc_size,
+            float64="cl_khr_fp64" in device.extensions,
+        )
+        self._device = device
+        self._queue: Any = None
+        self._opening = threading.Lock()
+
+    @property
+    def queue(self) -> Any:
+        """Made on first use, since listing a device should take none of its memory."""
+        with self._opening, self.errors():
+            if self._queue is None:
+                profiling = cl.command_queue_properties.PROFILING_ENABLE
+                self._queue = cl.CommandQueue(cl.Context([self._device]), properties=profiling)
+            return self._queue
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except cl.MemoryError as error:
+            raise OutOfMemoryError(f"{self.name} is out of memory ({error}); use a smaller batch") from None
+        except cl.Error as error:
+            raise DeviceError(f"{self.name}: {error}") from None
+
+    def allocate(self, nbytes: int) -> Buffer:
+        with self.errors():
+            return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def write(self, target: Address, array: Array) -> None:
+        with self.errors():
+            cl.enqueue_copy(self.queue, target.buffer, array, dst_offset=target.offset)
+
+    def read(self, source: Address, array: Array) -> None:
+        with self.errors():
+            cl.enqueue_copy(self.queue, array, source.buffer, src_offset=source.offset)
+
+    def compile(self, source: str, threads: int) -> Function:
+        context = self.queue.context
+        try:
+            program = cl.Program(context, source).build(["-w"])
+        except cl.Error as error:
+            raise CompileError(f"{self.name} could not compile a kernel: {error}") from None
+        return cl.Kernel(program, ENTRY_POINT), threading.Lock()
+
+    def record(self, dispatches: Sequence[Dispatch]) -> Program:
+        return _Program(self, tuple(dispatches))
+
+
+class _Program:
+    def __init__(self, driver: OpenCL, dispatches: Sequence[Dispatch]) -> None:
+        self._driver, self._queue, self._dispatches = driver, driver.queue, dispatches
+
+    def run(self, *buffers: Buffer) -> None:
+        with self._driver.errors():
+            self._enqueue(buffers)
+            self._queue.flush()
+
+    def time(self, *buffers: Buffer) -> float:
+        with self._driver.errors():
+            events = self._enqueue(buffers)
+            self._queue.finish()
+            # The gaps between kernels are Python's, not the device's.
+            return 1e-9 * float(sum(event.profile.end - event.profile.start for event in events))
+
+    def _enqueue(self, buffers: Sequence[Buffer]) -> list[Any]:
+        events = []
+        for (kernel, lock), groups, threads, addresses, _ in self._dispatches:
+            # A kernel object holds its arguments until it is enqueued, and programs share it.
+            with lock:
+                for position, (buffer, offset) in enumerate(addresses):
+                    kernel.set_arg(2 * position, buffers[buffer.position] if isinstance(buffer, Slot) else buffer)
+                    kernel.set_arg(2 * position + 1, _OFFSET.pack(offset))
+                events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * threads,), (threads,)))
+        return events
