@@ -1,1 +1,1 @@
-"""The CPU: code generators that emit LLVM IR, and the threads that run it."""
+"""The CPU: kernels are Python that writes LLVM IR for one concrete task."""

@@ -1,0 +1,38 @@
+"""Aligned host memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tractlab.core.errors import OutOfMemoryError
+from tractlab.core.text import size_text
+from tractlab.core.view import Array, View
+
+LINE = 64
+"""The bytes of a cache line, and of the widest vector."""
+
+
+def allocate(nbytes: int) -> Array:
+    """Uninitialised bytes that start a cache line."""
+    try:
+        memory = np.empty(nbytes + LINE, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        raise OutOfMemoryError(f"the host has no room for {size_text(nbytes)}; use a smaller input") from None
+    start = -memory.ctypes.data % LINE
+    return memory[start : start + nbytes]
+
+
+def aligned(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+    """An uninitialised row-major array that starts a cache line."""
+    view = View.dense(dtype, shape)
+    return view.over(allocate(view.nbytes))
+
+
+def as_aligned(array: Array) -> Array:
+    """The array if it is row-major and starts a cache line, else such a copy."""
+    if array.flags.c_contiguous and not array.ctypes.data % LINE:
+        return array
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy

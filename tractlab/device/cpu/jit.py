@@ -1,0 +1,102 @@
+"""From IR text to machine code, through a cache in memory and one on disk."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tractlab.core.errors import CompileError
+from tractlab.device.cache import DiskCache, MemoryCache, digest
+from tractlab.device.cpu.target import Target
+
+LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
+
+# A fork in the middle of a compilation would leave the child with LLVM's locks held.
+_COMPILING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_COMPILING.acquire,
+        after_in_parent=_COMPILING.release,
+        after_in_child=_COMPILING._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+class Code:
+    """Loaded machine code, which is freed with this object."""
+
+    def __init__(self, image: bytes, target: Target) -> None:
+        with _COMPILING:
+            empty = llvm.parse_assembly("")
+            self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target), use_lmm=True)
+            self._engine.remove_module(empty)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(image))
+            self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        with _COMPILING:
+            return int(self._engine.get_function_address(function))
+
+
+MEMORY: MemoryCache[Code] = MemoryCache(512)
+DISK = DiskCache("cpu")
+
+
+def load(key: Hashable, target: Target, source: Callable[[], str]) -> Code:
+    """The code of `source()`, which is only called if no cache has `key`. The key's repr must say all it depends on."""
+
+    def read() -> Code:
+        name = digest(key, target, LLVM_VERSION, generator_hash())
+        return Code(DISK.get(name, lambda: object_code(source(), target)), target)
+
+    return MEMORY.get((key, target), read)
+
+
+def object_code(source: str, target: Target) -> bytes:
+    with _COMPILING:
+        return bytes(_machine(target).emit_object(_optimised(source, target)))
+
+
+def assembly(source: str, target: Target) -> str:
+    with _COMPILING:
+        return str(_machine(target).emit_assembly(_optimised(source, target)))
+
+
+@cache
+def generator_hash() -> str:
+    """A hash of the Python that generated code comes from."""
+    package = Path(__file__).parents[2]
+    files = sorted(path for folder in ("core", "tasks", "device/cpu") for path in (package / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
+def _optimised(source: str, target: Target) -> Any:
+    # A context of its own takes the module's constants and types with it when it goes.
+    try:
+        module = llvm.parse_assembly(source, llvm.create_context())
+        module.verify()
+    except RuntimeError as error:
+        raise CompileError(f"LLVM refused a generated kernel: {error}") from None
+    module.data_layout = str(_machine(target).target_data)
+    # Kernels are vectorised and unrolled as written. The usual pipeline would double the time and find nothing.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    passes.run(module, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def _new_machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="static" if target.x86 else "default", jit=True
+    )
+
+
+_machine = cache(_new_machine)

@@ -1,0 +1,213 @@
+"""The native code that runs programs, and the threads that help it.
+
+A job is a range of one stage's items, cut into chunks. Each thread has a share of the chunks, which it takes from the
+front; with its own share gone it takes from the back of the others'. So the caller only ever waits for a chunk that
+has been started, and a helper that is asleep, descheduled or lost in a fork costs nothing but its help.
+
+Helpers are native threads that never touch the interpreter. They are started and put to sleep with CPython's portable
+`PyThread` functions, which need no GIL.
+"""
+
+import ctypes
+import os
+import threading
+from enum import IntEnum
+from functools import cache
+
+import numpy as np
+
+from tractlab.device.cpu import buffers, jit
+from tractlab.device.cpu.builder import Builder
+from tractlab.device.cpu.memory import Pointer
+from tractlab.device.cpu.target import host
+from tractlab.device.cpu.values import INDEX, Index, Type, Value
+
+MAX_THREADS = 256
+_SPINS = 6000
+"""How many pauses, of 10 to 40 ns, a thread waits before it sleeps."""
+
+
+class Job(IntEnum):
+    """The int64 fields of a job. Each share has `CHUNKS` chunks, and each thread `LOCAL_BYTES` from `LOCAL` on."""
+
+    FUNCTION, TABLE, FIRST, ITEMS, THREADS, CHUNKS, LOCAL, LOCAL_BYTES = range(8)
+
+
+class Segment(IntEnum):
+    """The int64 fields of what one native call runs. A binding is a table entry's address, a slot and an offset."""
+
+    BOARD, JOBS, JOB_COUNT, BINDINGS, BINDING_COUNT = range(5)
+
+
+# The board that all threads share is made of rows of 128 bytes, so that no two share a cache line: three, then one
+# for each thread. A share is `threads << 32 | front << 16 | back`, which lets one swap claim a chunk of a live job.
+_ROW = 16
+_ACQUIRE, _RELEASE, _NAP_LOCK, _BUSY, _JOB, _DONE, _THREAD_ROWS = 0, 1, 2, _ROW, 2 * _ROW, 2 * _ROW + 1, 3 * _ROW
+_SHARE, _ASLEEP, _LOCK, _NUMBER = range(4)
+
+
+def _api(name: str, result: type | None, *parameters: type) -> "ctypes._CFunctionType":
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class Crew:
+    """The process's helpers. One job has them at a time, and a job that finds them busy runs alone."""
+
+    def __init__(self) -> None:
+        code = jit.load("threads", host(), _source)
+        self._helper = code.address("helper")
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(code.address("run"))
+        """Takes the address of a `Segment`, and a tuple of the NumPy arrays in its slots."""
+        self._board = buffers.aligned([_THREAD_ROWS + MAX_THREADS * _ROW], np.int64)
+        self.board = self._board.ctypes.data
+        # Helpers may still be spinning while the interpreter shuts down, so this is never freed.
+        _api("Py_IncRef", None, ctypes.py_object)((code, self._board))
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.threads = 1
+        self._hiring = threading.Lock()
+        self._board[:] = 0
+        for field, name in ((_ACQUIRE, "PyThread_acquire_lock_timed"), (_RELEASE, "PyThread_release_lock")):
+            self._board[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+        self._board[_NAP_LOCK] = _held_lock()
+
+    def grow(self, threads: int) -> None:
+        """Start helpers until there are `threads`, the caller included."""
+        start = _api("PyThread_start_new_thread", ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p)
+        with self._hiring:
+            while self.threads < threads:
+                row = self._board[_THREAD_ROWS + self.threads * _ROW :]
+                row[_LOCK], row[_NUMBER] = _held_lock(), self.threads
+                self.threads += 1
+                start(self._helper, row.ctypes.data)
+
+
+crew = cache(Crew)
+
+
+def _held_lock() -> int:
+    lock = _api("PyThread_allocate_lock", ctypes.c_void_p)()
+    _api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+    return int(lock)
+
+
+def _source() -> str:
+    b = Builder(host())
+    with b.function("work", np.int64, INDEX, INDEX) as (board, number, threads):
+        _work(b, board, number, threads)
+    with b.function("helper", np.int64) as (row,):
+        _helper(b, row)
+    with b.function("run", np.int64, np.uint8) as (segment, arrays):
+        _bind(b, segment, arrays)
+        board, jobs = (segment + Segment.BOARD).follow(np.int64), (segment + Segment.JOBS).follow(np.int64)
+        with b.loop(0, (segment + Segment.JOB_COUNT).load()) as index:
+            _run_job(b, board, jobs + index * len(Job))
+    return str(b)
+
+
+def _bind(b: Builder, segment: Pointer, arrays: Pointer) -> None:
+    """Read the arrays' addresses from the objects themselves: asking NumPy takes longer than a small kernel.
+
+    A tuple's items follow its fixed part, and the data pointer is the first field of an array in NumPy's stable ABI.
+    """
+    items = (arrays + tuple.__basicsize__).view(np.int64)
+    with b.loop(0, (segment + Segment.BINDING_COUNT).load()) as index:
+        binding = (segment + Segment.BINDINGS).follow(np.int64) + index * 3
+        array = (items + (binding + 1).load()).follow(np.uint8)
+        binding.follow(np.int64).store((array + object.__basicsize__).view(np.int64).load() + (binding + 2).load())
+
+
+def _run_job(b: Builder, board: Pointer, job: Pointer) -> None:
+    threads, chunks = (job + Job.THREADS).load(), (job + Job.CHUNKS).load()
+    shared = b.variable(threads > 1)
+    with b.when(shared.get()):
+        shared.set((board + _BUSY).exchange_if(0, 1))
+    for together in b.branch(shared.get()):
+        if not together:
+            _run_items(b, job, 0, (job + Job.ITEMS).load(), 0)
+            continue
+        (board + _JOB).store(job.address)
+        (board + _DONE).store(b.lift(0))
+        with b.loop(0, threads) as number:
+            row = _row(board, number)
+            (row + _SHARE).atomic("xchg", threads << 32 | chunks)
+            with b.when((row + _ASLEEP).atomic_load() > 0), b.when((row + _ASLEEP).atomic("xchg", 0) > 0):
+                b.call((board + _RELEASE).follow(np.uint8), None, (row + _LOCK).follow(np.uint8))
+        b.call("work", None, board, b.lift(0), threads)
+        spins = b.variable(0)
+        with b.repeat() as leave:
+            leave((board + _DONE).atomic_load().equals(threads * chunks))
+            _pause(b)
+            spins.set(spins.get() + 1)
+            with b.when(spins.get() > _SPINS):  # The helper may be waiting for this very core.
+                _sleep(b, board, board + _NAP_LOCK, 20)
+        (board + _BUSY).atomic("xchg", 0)
+
+
+def _work(b: Builder, board: Pointer, number: Value, threads: Value) -> None:
+    done = b.variable(0)
+    with b.loop(0, threads) as turn, b.repeat() as leave:
+        owner, own = (number + turn) % threads, b.lift(turn).equals(0)
+        share = (_row(board, owner) + _SHARE).atomic_load()
+        leave(~_is_open(share) | (number >= share >> 32))
+        with b.when((_row(board, owner) + _SHARE).exchange_if(share, share + b.select(own, 1 << 16, -1))):
+            job = (board + _JOB).follow(np.int64)
+            chunks, items = (job + Job.CHUNKS).load(), (job + Job.ITEMS).load()
+            chunk = owner * chunks + b.select(own, share >> 16 & 0xFFFF, (share & 0xFFFF) - 1)
+            total = (share >> 32) * chunks
+            _run_items(b, job, chunk * items // total, (chunk + 1) * items // total, number)
+            done.set(done.get() + 1)
+    with b.when(done.get() > 0):
+        (board + _DONE).atomic("add", done.get())
+
+
+def _helper(b: Builder, row: Pointer) -> None:
+    number = (row + _NUMBER).load()
+    board = row + (-_THREAD_ROWS - number * _ROW)
+    spins = b.variable(0)
+    with b.repeat():
+        share = (row + _SHARE).atomic_load()
+        with b.when(_is_open(share)):
+            b.call("work", None, board, number, share >> 32)
+            spins.set(0)
+        _pause(b)
+        spins.set(spins.get() + 1)
+        with b.when(spins.get() > _SPINS):
+            spins.set(0)
+            (row + _ASLEEP).atomic("xchg", 1)
+            # Whoever clears the flag decides: a caller that does will release the lock, which must then be taken.
+            stay_up = b.variable(_is_open((row + _SHARE).atomic_load()))
+            with b.when(stay_up.get()):
+                stay_up.set((row + _ASLEEP).atomic("xchg", 0) > 0)
+            with b.when(~stay_up.get()):
+                _sleep(b, board, row + _LOCK, -1)
+
+
+def _run_items(b: Builder, job: Pointer, first: Index, last: Value, number: Index) -> None:
+    start, function = (job + Job.FIRST).load(), (job + Job.FUNCTION).follow(np.uint8)
+    local = (job + Job.LOCAL).follow(np.uint8) + (job + Job.LOCAL_BYTES).load() * number
+    b.call(function, None, (job + Job.TABLE).follow(np.int64), start + first, start + last, local)
+
+
+def _row(board: Pointer, number: Index) -> Pointer:
+    return board + (_THREAD_ROWS + number * _ROW)
+
+
+def _is_open(share: Value) -> Value:
+    has_chunks: Value = share >> 16 & 0xFFFF < share & 0xFFFF
+    return has_chunks
+
+
+def _sleep(b: Builder, board: Pointer, lock: Pointer, microseconds: int) -> None:
+    acquire = (board + _ACQUIRE).follow(np.uint8)
+    b.call(acquire, Type("i", 32), lock.follow(np.uint8), b.lift(microseconds), "i32 0")
+
+
+def _pause(b: Builder) -> None:
+    if b.target.x86:
+        b.call("llvm.x86.sse2.pause", None)
+    else:
+        b.call("llvm.aarch64.isb", None, "i32 15")
