@@ -55,7 +55,8 @@ class Node:
     """One op. Names are unique in a graph, and an omitted input or output is the empty string.
 
     Attributes are ints, floats, strings, read-only arrays and graphs, or tuples of those. `origins` names the file's
-    nodes that a pass made this one from; `sources` gives the same for any node.
+    nodes that a pass made this one from; `sources` gives the same for any node. `place` is the device that a person
+    chose for it, if any.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     domain: str = ""
     origins: tuple[str, ...] = ()
+    place: str = ""
 
     @property
     def sources(self) -> tuple[str, ...]:

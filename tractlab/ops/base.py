@@ -1,12 +1,12 @@
-"""What the rule for an op is given, and what it may ask of a plan."""
+"""What the rule for an op is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tractlab.core.errors import UnsupportedError
+from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.core.view import Array, Shape
 
@@ -35,8 +35,14 @@ class Site:
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.node.attributes.get(attribute, default)
 
+    def need(self, attribute: str) -> Any:
+        if attribute not in self.node.attributes:
+            raise ArgumentError(f"the attribute {attribute} is missing")
+        return self.node.attributes[attribute]
+
     def type(self, index: int = 0) -> TensorType:
-        name = self.node.input(index)
+        if not (name := self.node.input(index)):
+            raise ArgumentError(f"input {index} is missing")
         return TensorType.of(self.constants[name]) if name in self.constants else self.types.get(name, TensorType())
 
     def shape(self, index: int = 0) -> Shape:
@@ -50,7 +56,8 @@ class Site:
         return dtype
 
     def value(self, index: int) -> Array:
-        name = self.node.input(index)
+        if not (name := self.node.input(index)):
+            raise ArgumentError(f"input {index} is missing")
         if name not in self.constants:
             raise UnboundError(f"its operand {name!r} is known only at run time", name)
         return self.constants[name]
@@ -60,5 +67,23 @@ class Site:
         value = self.value(index) if self.node.input(index) else self.get(attribute)
         return default if value is None else np.ravel(value).tolist()
 
+    def ints(self, index: int, attribute: str, default: Any = None) -> Any:
+        """An `operand` that must be made of integers."""
+        values = self.operand(index, attribute, default)
+        if values is not None and not all(isinstance(value, int) for value in values):
+            raise ArgumentError(f"{attribute} must be integers, got {values}")
+        return values
 
-Rule = Callable[[Site], Sequence[TensorType]]
+
+def axis_in(axis: object, rank: int) -> int:
+    """An axis that may count from the end, as one that counts from the start."""
+    if not isinstance(axis, int) or not -rank <= axis < rank:
+        raise ArgumentError(f"axis {axis} does not exist in a tensor of rank {rank}")
+    return axis % rank
+
+
+def axes_in(axes: Sequence[object], rank: int) -> list[int]:
+    found = [axis_in(axis, rank) for axis in axes]
+    if len(set(found)) < len(found):
+        raise ArgumentError(f"axes {list(axes)} name an axis twice")
+    return found

@@ -1,0 +1,74 @@
+"""Which devices this machine has, and what their names mean."""
+
+import threading
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tractlab.core.errors import DeviceError
+from tractlab.device.base import Device
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+GPU_APIS = ("cuda", "metal", "metalcompute", "opencl")
+"""Best first."""
+
+_opened: dict[str, list[Device] | str] = {}
+_lock = threading.RLock()
+
+
+def _open(api: str) -> list[Device] | str:
+    """The devices of one API, or why there are none."""
+    with _lock:
+        if api not in _opened:
+            module = import_module("tractlab.device.cpu.device" if api == "cpu" else f"tractlab.device.gpu.{api}")
+            try:
+                _opened[api] = module.open_devices()
+            except DeviceError as error:
+                _opened[api] = str(error)
+        return _opened[api]
+
+
+def _best_gpu() -> Device | None:
+    for api in GPU_APIS:
+        found = _open(api)
+        for device in () if isinstance(found, str) else found:
+            if device.kind == "gpu":
+                return device
+    return None
+
+
+def find_device(name: str | Device) -> Device:
+    """The device called `name`. An absent one is an error that says how to get it, never another device."""
+    if isinstance(name, Device):
+        return name
+    api, _, index = str(name).strip().lower().partition(":")
+    if api in ("gpu", "auto") and not index:
+        if gpu := _best_gpu():
+            return gpu
+        if api == "auto":
+            return find_device("cpu")
+        reasons = (f"{api}: {why if isinstance(why := _open(api), str) else 'only CPU drivers'}" for api in GPU_APIS)
+        raise DeviceError("no GPU is available.\n" + "\n".join(reasons))
+    if api not in ("cpu", *GPU_APIS) or not (index or "0").isdecimal():
+        known = ", ".join(("auto", "gpu", "cpu", *GPU_APIS))
+        raise DeviceError(f"device {name!r} is unknown; use one of {known}, with an optional :index")
+    found = _open(api)
+    if isinstance(found, str):
+        raise DeviceError(f"device {name!r} is not available: {found}")
+    if int(index or 0) >= len(found):
+        raise DeviceError(f"device {name!r} does not exist; there is {', '.join(device.name for device in found)}")
+    return found[int(index or 0)]
+
+
+def available_devices() -> list[Device]:
+    return [device for found in map(_open, ("cpu", *GPU_APIS)) if not isinstance(found, str) for device in found]
+
+
+def devices() -> "pd.DataFrame":
+    """Every device, present or not: its name, kind, description, why it is absent, and its limits."""
+    import pandas as pd
+
+    rows = [(d.name, d.kind, d.description, True, "", dict(d.limits)) for d in available_devices()]
+    rows += [(api, "gpu", "", False, why, {}) for api in GPU_APIS if isinstance(why := _open(api), str)]
+    return pd.DataFrame(rows, columns=["name", "kind", "description", "available", "reason", "limits"])
