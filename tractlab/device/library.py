@@ -1,0 +1,194 @@
+"""Runs the ops that have no kernel here on ONNX Runtime, and those it lacks on `onnx.reference`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tractlab.core.errors import ModelError, OutOfMemoryError, TractlabError
+from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
+from tractlab.ops.proto import all_nodes, element_code, model_proto, schema_of, tensor_type
+
+Runner = Callable[[dict[str, Any]], Sequence[Any]]
+
+_INLINE_BYTES = 1 << 13
+"""Smaller constants travel inside the model, where ONNX Runtime's shape inference can read them."""
+
+_COPIED_BYTES = 1 << 30
+"""ONNX Runtime copies constants to prepack them. Past this total they are fed as inputs, and so stay mapped."""
+
+_SETTLED_OPSET = 21
+"""An opset that every supported ONNX Runtime accepts."""
+
+
+class Library:
+    """A graph made ready to run as one step. Threads may share it."""
+
+    def __init__(self, graph: Graph, threads: int | None = None) -> None:
+        self.graph, self._threads = graph, threads
+        self.engine = "onnxruntime"
+        self._runner: Runner | None = None
+        self._shapes = [
+            (i, shape) for i, name in enumerate(graph.outputs) if (shape := graph.type(name).static) is not None
+        ]
+        if reasons := blocked(graph):
+            name, reason = next(iter(reasons.items()))
+            raise ModelError(f"node {name!r} cannot run: {reason}")
+        if all(_is_typed(graph.type(name)) for name in graph.inputs):
+            self._runner = self._open(graph)
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        """The graph's outputs for `values`, which are in the order of its inputs. A sequence is a list."""
+        graph = self.graph
+        if self._runner is None:
+            seen = {
+                name: _type_of(value) for name, value in zip(graph.inputs, values) if not _is_typed(graph.type(name))
+            }
+            self._runner = self._open(replace(graph, types={**graph.types, **seen}))
+        try:
+            results = list(self._runner(dict(zip(graph.inputs, values))))
+        except Exception as error:  # The libraries' errors share no base but this.
+            raise self._failure(error) from None
+        for index, shape in self._shapes:
+            # Kernels that read this tensor were generated for the inferred shape.
+            if results[index].shape != shape:
+                got = TensorType.of(results[index])
+                raise self._failure(ValueError(f"{graph.outputs[index]!r} came out as {got}, not with shape {shape}"))
+        return results
+
+    def _open(self, graph: Graph) -> Runner:
+        refusal = None
+        if all(_is_native(graph.type(name)) for name in (*graph.inputs, *graph.outputs)):
+            try:
+                return _on_runtime(graph, self._threads)
+            except Exception as error:
+                refusal = error
+        try:
+            runner = _on_reference(graph)
+        except Exception as error:
+            raise self._failure(refusal or error) from None
+        self.engine = "onnx.reference"
+        return runner
+
+    def _failure(self, error: Exception) -> TractlabError:
+        nodes, message = self.graph.nodes, str(error).strip() or type(error).__name__
+        where = next((node for node in nodes if f"'{node.name}'" in message or f"({node.name})" in message), None)
+        place = where or (nodes[0] if len(nodes) == 1 else f"a run of {len(nodes)} nodes")
+        if isinstance(error, MemoryError) or any(sign in message for sign in ("bad_alloc", "Failed to allocate")):
+            return OutOfMemoryError(f"{place}: the host is out of memory; try a smaller input ({message[:600]})")
+        return ModelError(f"{place}: {self.engine} failed: {message[:600]}")
+
+    def __repr__(self) -> str:
+        return f"<Library: {len(self.graph.nodes)} nodes on {self.engine}>"
+
+
+def blocked(graph: Graph) -> dict[str, str]:
+    """By name, the nodes that nothing here can run, each with the reason."""
+    return {node.name: reason for node in graph.nodes if (reason := obstacle(node, graph))}
+
+
+def obstacle(node: Node, graph: Graph) -> str | None:
+    """Why nothing can run this node, if that is so."""
+    for subgraph in node.subgraphs:
+        for name, reason in blocked(subgraph).items():
+            return f"it holds the node {name!r}: {reason}"
+    if schema_of(node, graph.opsets) or (node.domain, node.op) == (DOMAIN, "SumPool"):
+        return None
+    if (node.domain, node.op) in _runtime_ops():
+        return None
+    where = f"domain {node.domain!r}" if node.domain else f"ONNX opset {graph.opset}"
+    return f"op {node.op!r} of {where} is unknown to tractlab, ONNX Runtime and onnx.reference"
+
+
+@cache
+def onnx_runtime() -> ModuleType:
+    """ONNX Runtime, with its telemetry off."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    module: ModuleType = onnxruntime
+    return module
+
+
+@cache
+def _runtime_ops() -> frozenset[tuple[str, str]]:
+    kernels = onnx_runtime().capi.onnxruntime_pybind11_state.get_all_opkernel_def()
+    return frozenset((kernel.domain, kernel.op_name) for kernel in kernels)
+
+
+def _is_typed(known: TensorType) -> bool:
+    return known.dtype is not None or known.container is not None
+
+
+def _is_native(known: TensorType) -> bool:
+    """ONNX Runtime's Python interface takes and gives only NumPy's own real types."""
+    return known.dtype is None or (known.dtype.isbuiltin == 1 and known.dtype.kind != "c")
+
+
+def _type_of(value: Any) -> TensorType:
+    from onnx import helper
+
+    if not isinstance(value, list):
+        return TensorType(np.asarray(value).dtype)
+    element = helper.make_tensor_type_proto(element_code(value[0].dtype if value else np.dtype("float32")), None)
+    return tensor_type(helper.make_sequence_type_proto(element))
+
+
+def _oldest_opset(graph: Graph) -> int:
+    """ONNX Runtime refuses an opset newer than itself, even where every op used is unchanged."""
+    if graph.opset <= _SETTLED_OPSET:
+        return graph.opset
+    schemas = (schema_of(node, graph.opsets) for node in all_nodes(graph) if not node.domain)
+    return max([_SETTLED_OPSET, *(schema.since_version for schema in schemas if schema)])
+
+
+def _on_runtime(graph: Graph, threads: int | None) -> Runner:
+    ort = onnx_runtime()
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads or 0
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    large = {
+        name: np.ascontiguousarray(array)
+        for name, array in graph.constants.items()
+        if array.nbytes > _INLINE_BYTES and _is_native(TensorType.of(array)) and not array.dtype.hasobject
+    }
+    fed = large if sum(array.nbytes for array in large.values()) > _COPIED_BYTES else {}
+    if large and not fed:
+        handles = [ort.OrtValue.ortvalue_from_numpy(array) for array in large.values()]
+        options.add_external_initializers(list(large), handles)
+    graph = replace(
+        graph,
+        inputs=(*graph.inputs, *fed),
+        types={name: graph.type(name) for name in (*graph.inputs, *graph.outputs, *fed)},
+        constants={name: array for name, array in graph.constants.items() if name not in fed},
+        opsets={**graph.opsets, "": _oldest_opset(graph)},
+    )
+    model = model_proto(graph, external=large).SerializeToString()
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    names = list(graph.outputs)
+    return lambda feeds: session.run(names, feeds | fed if fed else feeds)  # type: ignore[no-any-return]
+
+
+def _on_reference(graph: Graph) -> Runner:
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(model_proto(graph))
+
+    def run(feeds: dict[str, Any]) -> Sequence[Any]:
+        with np.errstate(all="ignore"):
+            results = evaluator.run(None, feeds)
+        return [_as_declared(result, graph.type(name)) for name, result in zip(graph.outputs, results)]
+
+    return run
+
+
+def _as_declared(result: Any, known: TensorType) -> Any:
+    """The reference may return a NumPy scalar, a wider type than the op's, or its own input."""
+    return result if result is None or isinstance(result, list | dict) else np.array(result, known.dtype, order="C")
