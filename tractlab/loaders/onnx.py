@@ -20,8 +20,8 @@ from tractlab.ops.proto import find_schema, tensor_type, text
 _CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
 
 
-def read_onnx(model: onnx.ModelProto, folder: Path | None, name: str) -> Graph:
-    """`folder` is where external data lies, and `name` serves for a graph that has none."""
+def read_onnx(model: onnx.ModelProto, path: Path | None) -> Graph:
+    """`path` is the file that it came from, beside which its external data lies."""
     if not model.graph.output:
         raise ModelError("the model has no outputs; it may be truncated or damaged")
     structure = inlined(model) if model.functions else model
@@ -31,7 +31,7 @@ def read_onnx(model: onnx.ModelProto, folder: Path | None, name: str) -> Graph:
     for domain, version in opsets.items():
         if not 0 <= version < 2**31:
             raise ModelError(f"opset version {version} of domain {domain or 'ai.onnx'!r} is not valid")
-    graph = _Reader(Weights(folder), {"": 1 if not opsets else 13} | opsets).graph(structure.graph, model.graph, 0)
+    graph = _Reader(Weights(path), {"": 1 if not opsets else 13} | opsets).graph(structure.graph, model.graph, 0)
     facts = {
         "format": "ONNX",
         "producer": f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
@@ -39,7 +39,7 @@ def read_onnx(model: onnx.ModelProto, folder: Path | None, name: str) -> Graph:
         **{text(entry.key): text(entry.value) for entry in model.metadata_props},
     }
     metadata = {key: value for key, value in facts.items() if value}
-    return replace(graph, name=text(model.graph.name) or name, metadata=metadata)
+    return replace(graph, name=path.stem if path else text(model.graph.name) or "model", metadata=metadata)
 
 
 def _domain(name: str) -> str:

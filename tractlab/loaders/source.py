@@ -20,14 +20,14 @@ def read(source: Source) -> Graph:
     """The graph of an ONNX or TFLite model. Its types are only what the file declares; `passes.bind` works them out."""
     try:
         if isinstance(source, onnx.ModelProto):
-            return read_onnx(source, None, "model")
+            return read_onnx(source, None)
         if isinstance(source, bytes | bytearray | memoryview):
             with blame("the bytes given"):
-                return _graph(_parse(bytes(source)), None, "model")
+                return _graph(_parse(bytes(source)), None)
         if isinstance(source, str | os.PathLike):
             path = Path(os.path.expanduser(os.fsdecode(source)))
             with blame(path):
-                return _graph(_parse(_contents(path, os.fsdecode(source))), path.absolute().parent, path.stem)
+                return _graph(_parse(_contents(path, os.fsdecode(source))), path.absolute())
     except MemoryError:
         raise OutOfMemoryError("there is not enough memory to load this model") from None
     raise ArgumentError(foreign.describe_object(source))
@@ -73,7 +73,7 @@ def _parse(data: bytes) -> onnx.ModelProto | bytes:
     )
 
 
-def _graph(parsed: onnx.ModelProto | bytes, folder: Path | None, name: str) -> Graph:
+def _graph(parsed: onnx.ModelProto | bytes, path: Path | None) -> Graph:
     if isinstance(parsed, bytes):
         raise ModelError("TFLite models cannot be read yet")
-    return read_onnx(parsed, folder, name)
+    return read_onnx(parsed, path)

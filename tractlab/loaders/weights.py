@@ -26,10 +26,10 @@ _PACKED_BITS = {
 
 
 class Weights:
-    """Reads the tensors of one model, whose external data must lie in `folder`."""
+    """Reads the tensors of one model, whose external data must lie in the folder of its file, `path`."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
         self._files: dict[str, memoryview] = {}
         self._expanded = 0
 
@@ -89,14 +89,16 @@ class Weights:
         return data[offset : offset + length]
 
     def _mapped(self, location: str) -> memoryview:
-        if self._folder is None:
+        if self._path is None:
             raise ModelError(f"its values are in the external data file {location!r}; load the model by its path")
+        folder = self._path.parent
         try:
-            path = (self._folder / location).resolve()
-            if not path.is_relative_to(self._folder.resolve()):
-                raise ModelError(f"external data {location!r} lies outside the model's folder {self._folder}")
+            path = (folder / location).resolve()
+            # Download caches link a model and its data to two files that lie side by side somewhere else.
+            if not any(path.is_relative_to(home) for home in (folder.resolve(), self._path.resolve().parent)):
+                raise ModelError(f"external data {location!r} lies outside the model's folder {folder}")
             if not path.is_file():
-                raise ModelError(f"external data file {location!r} is missing; put it in {self._folder}")
+                raise ModelError(f"external data file {location!r} is missing; put it in {folder}")
             with path.open("rb") as file:
                 return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
         except (OSError, ValueError, RuntimeError) as error:
