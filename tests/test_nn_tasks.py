@@ -83,13 +83,13 @@ def test_primitives_on_special_values(device):
 @pytest.mark.parametrize(
     "task",
     [
-        convolution((0, 4, 5, 5), 4, 3),
+        convolution((1, 4, 2, 5), 4, 3, padding="valid"),
         MatMul(single(3, 0), single(0, 5), single(3, 5)),
         Reduction(single(3, 0), single(3, 1), "add"),
         Softmax(single(0, 4), single(0, 4), 1),
         Elementwise(IDENTITY + 1, (single(),), single()),
     ],
-    ids=["no batch", "no terms", "empty sum", "no rows", "scalar"],
+    ids=["no outputs", "no terms", "empty sum", "no rows", "scalar"],
 )
 def test_empty_and_scalar_tasks(device, task):
     assert fault(find_device(device), task) is None
