@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import anywidget
 
+from tractlab.core import theme
 from tractlab.core.errors import TractlabError
-from tractlab.views import theme
 
 STATIC = Path(__file__).with_name("static")
 
