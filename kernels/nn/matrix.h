@@ -11,15 +11,15 @@
 #if TENSOR_CORES
 
 #define RUN 2
-FUNCTION int lane_row(int lane) { return lane / 4; }
-FUNCTION int lane_column(int lane) { return lane % 4; }
+FUNCTION u32 lane_row(u32 lane) { return lane / 4; }
+FUNCTION u32 lane_column(u32 lane) { return lane % 4; }
 
 // Each lane names one row of one of four 8x8 blocks, and receives two elements of each block.
 #define LOAD_BLOCKS(manner, blocks, pointer) \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" manner ".shared.b16 {%0, %1, %2, %3}, [%4];" \
         : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3]) : "r"(shared_address(pointer)))
 
-FUNCTION void multiply(real sums[][THREAD_COLUMNS], const f16 *a, const f16 *b, int lane) {
+FUNCTION void multiply(real sums[][THREAD_COLUMNS], const f16 *a, const f16 *b, u32 lane) {
     a += (lane % 8 + lane / 8 % 2 * TILE_Y) * A_PITCH + lane / 16 * 8;
     b += lane % 16 * B_PITCH + lane / 16 * 8;
     EACH(k, DEPTH / 16) {
@@ -41,10 +41,10 @@ FUNCTION void multiply(real sums[][THREAD_COLUMNS], const f16 *a, const f16 *b, 
 
 // In this order every four lanes read only two vectors of each tile, which halves the cycles of a load.
 #define RUN 4
-FUNCTION int lane_row(int lane) { return lane / 8 * 2 + lane % 2; }
-FUNCTION int lane_column(int lane) { return lane / 2 % 4; }
+FUNCTION u32 lane_row(u32 lane) { return lane / 8 * 2 + lane % 2; }
+FUNCTION u32 lane_column(u32 lane) { return lane / 2 % 4; }
 
-FUNCTION void multiply(PRIVATE real (*sums)[THREAD_COLUMNS], SHARED const real *a, SHARED const real *b, int lane) {
+FUNCTION void multiply(PRIVATE real (*sums)[THREAD_COLUMNS], SHARED const real *a, SHARED const real *b, u32 lane) {
     a += lane_row(lane) * A_PITCH;
     b += lane_column(lane) * RUN;
 #if ASYNC_COPIES

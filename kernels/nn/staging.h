@@ -1,7 +1,8 @@
 // Copies from a buffer into a threadgroup array. Where the hardware can, they run while the thread computes.
 //
 // STAGE starts a copy of `count` elements, or of zeros unless `valid`. END_BATCH closes the copies started since the
-// last batch, and AWAIT_BATCHES(n) returns once all but the thread's latest n batches have arrived.
+// last batch, and AWAIT_BATCHES(n) returns once all but the thread's latest n batches have arrived. PREFETCH asks for
+// a cache line that will be read later.
 
 #define STAGE_NOW(tile, place, buffer, offset, count, valid) do { \
     real staged_[count]; \
@@ -27,11 +28,13 @@ template <int BYTES> FUNCTION void start_copy(void *to, const void *from, bool v
     else STAGE_NOW(tile, place, buffer, offset, count, valid); } while (0)
 #define END_BATCH() asm volatile("cp.async.commit_group;")
 #define AWAIT_BATCHES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+#define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
 
 #else
 
 #define STAGE STAGE_NOW
 #define END_BATCH()
 #define AWAIT_BATCHES(pending)
+#define PREFETCH(pointer)
 
 #endif

@@ -9,42 +9,46 @@
 #include "nn/staging.h"
 #include "nn/matrix.h"
 
+#define corner_t w_t
+#define corner_space DEVICE
+
 #define BLOCK_ROWS (TILE_Y * THREAD_ROWS)
 #define BLOCK_COLUMNS (TILE_X * THREAD_COLUMNS)
 #define BLOCK_TERMS (TILE_Z * DEPTH)
 #define STAGE_SIZE (BLOCK_ROWS * A_PITCH + BLOCK_TERMS * B_PITCH)
 #define EVEN_TERMS (PARTS * STEPS * BLOCK_TERMS == TERMS)
 
-// X_ACROSS threads share each row of x's tile, so a thread stages the same X_SHARE rows at every step.
-#define X_DOWN (THREADS / X_ACROSS)
-#define X_SHARE CEIL_DIV(BLOCK_ROWS, X_DOWN)
-#define W_ACROSS (BLOCK_COLUMNS / W_VECTOR)
+// Threads share out a tile in rows of `across` threads: each takes TURNS of its rows, and some vectors of each.
+#define TURNS(height, across) CEIL_DIV(height, THREADS / (across))
+#define OWN_ROW(turn, across) ((int)(member / (across)) + (turn) * (THREADS / (across)))
+#define EACH_OWN_ROW(row, turn, height, across) \
+    UNROLL for (int turn = 0, row = OWN_ROW(0, across); turn < TURNS(height, across); row = OWN_ROW(++turn, across)) \
+        if ((turn + 1) * (THREADS / (across)) <= (height) || row < (height))
+#define EACH_OWN_VECTOR(place, width, vector, across) \
+    UNROLL for (int n_ = 0, place = (int)(member % (across)) * (vector); n_ < (width) / (vector) / (across); \
+                n_++, place += (across) * (vector))
 
-// The sums pass through threadgroup memory, PASS_ROWS of each thread's rows at a time, to be written in whole rows.
-#define PASS_HEIGHT (PASS_ROWS * TILE_Y)
-#define Y_ACROSS (BLOCK_COLUMNS / VECTOR)
-
-// Repeats a statement for this thread's share of `count` items, which it knows as `item`.
-#define SHARE_OUT(item, count) \
-    UNROLL for (int turn_ = 0, item = at.lane; turn_ < CEIL_DIV(count, THREADS); turn_++, item += THREADS) \
-        if ((count) % THREADS == 0 || item < (count))
+#define PREFETCH_OPERAND(name, position) if (name##_step == 1) { \
+    OFFSET(start_, name, group * ROWS + LESSER(top + m, ROWS - 1)); \
+    EACH(line_, CEIL_DIV(BLOCK_COLUMNS, 32)) PREFETCH(name + start_ + LESSER(left + 32 * line_, COLUMNS - 1)); }
 
 KERNEL {
-    const Index group = GROUPS > 1 ? at.gz / PARTS : 0, part = at.gz % PARTS;
+    const Index group = GROUPS > 1 ? (Index)((Count)at.gz / PARTS) : 0, part = PARTS > 1 ? (Index)((Count)at.gz % PARTS) : 0;
     const Index top = at.gy * BLOCK_ROWS, left = at.gx * BLOCK_COLUMNS;
-    const int lane = at.lane % 32, team = at.lane / 32;
-    const int team_row = team / (TILE_X / 4) % (TILE_Y / 8) * 8, team_column = team % (TILE_X / 4) * 4 * THREAD_COLUMNS;
+    const u32 member = (u32)at.lane, lane = member % 32, team = member / 32;
+    const u32 team_row = team / (TILE_X / 4) % (TILE_Y / 8) * 8, team_column = team % (TILE_X / 4) * 4 * THREAD_COLUMNS;
 
     // Rows and columns past the end repeat the last one. Their sums are never written.
-    Index starts[X_SHARE], downs[X_SHARE], acrosses[X_SHARE];
-    EACH(i, X_SHARE) {
-        const Index row = LESSER(top + at.lane / X_ACROSS + i * X_DOWN, ROWS - 1);
+    Index starts[TURNS(BLOCK_ROWS, X_ACROSS)], downs[TURNS(BLOCK_ROWS, X_ACROSS)], acrosses[TURNS(BLOCK_ROWS, X_ACROSS)];
+    EACH(turn, TURNS(BLOCK_ROWS, X_ACROSS)) {
+        const Index row = LESSER(top + OWN_ROW(turn, X_ACROSS), ROWS - 1);
         OFFSET(start, x_row, group * ROWS + row);
-        starts[i] = start + X_ORIGIN;
-        downs[i] = (Index)((Count)row / OUT_WIDTH % OUT_HEIGHT) * STRIDE_HEIGHT - PAD_HEIGHT;
-        acrosses[i] = (Index)((Count)row % OUT_WIDTH) * STRIDE_WIDTH - PAD_WIDTH;
+        starts[turn] = start + X_ORIGIN;
+        downs[turn] = (Index)((Count)row / OUT_WIDTH % OUT_HEIGHT) * STRIDE_HEIGHT - PAD_HEIGHT;
+        acrosses[turn] = (Index)((Count)row % OUT_WIDTH) * STRIDE_WIDTH - PAD_WIDTH;
     }
     OFFSET(w_start, w_group, group);
+    EACH_OWN_ROW(m, turn, BLOCK_ROWS, 1) { EACH_OPERAND(PREFETCH_OPERAND) }
 
     real sums[THREAD_ROWS][THREAD_COLUMNS];
     EACH(i, THREAD_ROWS) EACH(j, THREAD_COLUMNS) sums[i][j] = 0;
@@ -56,25 +60,24 @@ KERNEL {
             const Index first = (part * STEPS + step) * BLOCK_TERMS;
             SHARED a_t *a = (SHARED a_t *)tiles + filling * STAGE_SIZE;
             SHARED b_t *b = a + BLOCK_ROWS * A_PITCH;
-            SHARE_OUT(item, BLOCK_TERMS * W_ACROSS) {
-                const int k = (int)((u32)item / W_ACROSS), n = (int)((u32)item % W_ACROSS) * W_VECTOR;
+            EACH_OWN_VECTOR(n, BLOCK_COLUMNS, W_VECTOR, W_ACROSS) {
                 const Index column = COLUMNS % BLOCK_COLUMNS ? LESSER(left + n, W_COLUMNS - W_VECTOR) : left + n;
-                const Index cell = w_start + k * (Index)W_TERM + column * W_COLUMN;
-                STAGE(b, k * B_PITCH + n, w, cell + first * W_TERM, W_VECTOR, EVEN_TERMS || first + k < TERMS);
+                DEVICE const w_t *corner = w + (w_start + (first + OWN_ROW(0, W_ACROSS)) * W_TERM + column * W_COLUMN);
+                EACH_OWN_ROW(k, turn, BLOCK_TERMS, W_ACROSS) {
+                    const Index below = turn * (THREADS / W_ACROSS) * (Index)W_TERM;
+                    STAGE(b, k * B_PITCH + n, corner, below, W_VECTOR, EVEN_TERMS || first + k < TERMS);
+                }
             }
-            EACH(j, BLOCK_TERMS / X_VECTOR / X_ACROSS) {
-                const int k = (at.lane % X_ACROSS + j * X_ACROSS) * X_VECTOR;
+            EACH_OWN_VECTOR(k, BLOCK_TERMS, X_VECTOR, X_ACROSS) {
                 const Count term = (Count)(first + k), tap = term / GROUP_INPUTS;
                 const Index down = (Index)(tap / KERNEL_WIDTH) * DILATION_HEIGHT;
                 const Index across = (Index)(tap % KERNEL_WIDTH) * DILATION_WIDTH;
                 OFFSET(shift, x_term, (Index)term);
-                EACH(i, X_SHARE) {
-                    const int m = at.lane / X_ACROSS + i * X_DOWN;
+                EACH_OWN_ROW(m, turn, BLOCK_ROWS, X_ACROSS) {
                     const bool valid = (EVEN_TERMS || term < TERMS)
-                        & (!PADDED_HEIGHT || (Count)(downs[i] + down) < IN_HEIGHT)
-                        & (!PADDED_WIDTH || (Count)(acrosses[i] + across) < IN_WIDTH);
-                    if (BLOCK_ROWS % X_DOWN == 0 || m < BLOCK_ROWS)
-                        STAGE(a, m * A_PITCH + k, x, starts[i] + shift, X_VECTOR, valid);
+                        && (!PADDED_HEIGHT || (Count)(downs[turn] + down) < IN_HEIGHT)
+                        && (!PADDED_WIDTH || (Count)(acrosses[turn] + across) < IN_WIDTH);
+                    STAGE(a, m * A_PITCH + k, x, starts[turn] + shift, X_VECTOR, valid);
                 }
             }
         }
@@ -88,25 +91,26 @@ KERNEL {
         }
     }
 
-    EACH(pass, THREAD_ROWS / PASS_ROWS) {
+    // The sums pass through threadgroup memory, PASS_ROWS of each thread's at a time, and are written in whole rows.
+    EACH(pass, CEIL_DIV(THREAD_ROWS, PASS_ROWS)) {
+        const int done = pass * PASS_ROWS, count = LESSER(PASS_ROWS, THREAD_ROWS - done);
         BARRIER();
-        EACH(i, PASS_ROWS) EACH(j, THREAD_COLUMNS / RUN) {
-            const int m = at.lz * PASS_HEIGHT + i * TILE_Y + team_row + lane_row(lane);
-            const int n = team_column + (j * 4 + lane_column(lane)) * RUN;
-            STORE_VECTOR(tiles, m * SUM_PITCH + n, RUN, sums[pass * PASS_ROWS + i] + j * RUN);
+        EACH(i, PASS_ROWS) if (i < count) EACH(j, THREAD_COLUMNS / RUN) {
+            const u32 m = (at.lz * PASS_ROWS + i) * TILE_Y + team_row + lane_row(lane);
+            const u32 n = team_column + (j * 4 + lane_column(lane)) * RUN;
+            STORE_VECTOR(tiles, m * SUM_PITCH + n, RUN, sums[done + i] + j * RUN);
         }
         BARRIER();
-        SHARE_OUT(item, PASS_HEIGHT * Y_ACROSS) {
-            const int m = (int)((u32)item / Y_ACROSS), n = (int)((u32)item % Y_ACROSS) * VECTOR;
-            const Index row = top + pass * PASS_HEIGHT + m, column = left + n;
+        EACH_OWN_VECTOR(n, BLOCK_COLUMNS, VECTOR, Y_ACROSS) EACH_OWN_ROW(m, turn, PASS_ROWS * TILE_Y, Y_ACROSS) {
+            const Index row = top + done * TILE_Y + m, column = left + n;
             real totals[VECTOR], values[VECTOR];
             LOAD_VECTOR(tiles, m * SUM_PITCH + n, VECTOR, totals);
             EACH(layer, TILE_Z - 1) {
-                LOAD_VECTOR(tiles, ((layer + 1) * PASS_HEIGHT + m) * SUM_PITCH + n, VECTOR, values);
+                LOAD_VECTOR(tiles, ((layer + 1) * PASS_ROWS * TILE_Y + m) * SUM_PITCH + n, VECTOR, values);
                 EACH(v, VECTOR) totals[v] += values[v];
             }
-            if ((ROWS % BLOCK_ROWS == 0 || row < ROWS) && (COLUMNS % BLOCK_COLUMNS == 0 || column < COLUMNS))
-                EMIT((part * GROUPS + group) * ROWS + row, column, totals);
+            const bool inside = (ROWS % BLOCK_ROWS == 0 || row < ROWS) && (COLUMNS % BLOCK_COLUMNS == 0 || column < COLUMNS);
+            if (inside && (count == PASS_ROWS || m < count * TILE_Y)) EMIT((part * GROUPS + group) * ROWS + row, column, totals);
         }
     }
 }

@@ -68,8 +68,7 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
     sizes, x, w = product.sizes(limits), product.x, product.w
     (rows, columns, terms), steps = tiling.block, tiling.steps(sizes.terms)
     staged = min(tiling.stages, steps) * tiling.stage_bytes(sizes.cell)
-    room, row_bytes = max(staged, limits.shared_bytes // 2), tiling.row_bytes(sizes.cell)
-    pass_rows = max(n for n in range(1, tiling.rows + 1) if tiling.rows % n == 0 and (n == 1 or n * row_bytes <= room))
+    pass_rows, w_vector = int(tiling.pass_rows(sizes.cell, limits)), widest_vector([w], -1)
     # Threads lie along the terms where those are contiguous, and mostly down the rows where they are not.
     across = math.gcd(terms // sizes.x_vector, tiling.threads)
     while x.strides[-1] != 1 and across > 4 and across % 2 == 0 and 2 * tiling.threads // across <= rows:
@@ -96,7 +95,9 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
         "W_TERM": w.strides[-2],
         "W_COLUMN": w.strides[-1],
         "W_COLUMNS": w.shape[-1],
-        "W_VECTOR": widest_vector([w], -1),
+        "W_VECTOR": w_vector,
+        "W_ACROSS": math.gcd(columns // w_vector, tiling.threads),
+        "Y_ACROSS": math.gcd(columns // output.vector, tiling.threads),
         **layout("x_row", part_of(x, slice(-3))),
         **layout("x_term", part_of(x, slice(-3, None))),
         **layout("w_group", part_of(w, slice(-2))),
@@ -107,7 +108,7 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
     blocks = ceil_div(sizes.columns, columns), ceil_div(sizes.rows, rows), sizes.groups * tiling.parts
     grid = blocks[0] * tiling.x, blocks[1] * tiling.y, blocks[2] * tiling.z
     real = real_type(x, w, output.y)
-    tiles = Shared(real, max(staged, pass_rows * row_bytes) // real.itemsize)
+    tiles = Shared(real, max(staged, pass_rows * tiling.row_bytes(sizes.cell)) // real.itemsize)
     buffers = {"x": Operand(0), "w": product.weights, **output.buffers}
     return Launch("nn/tiled.c", grid, (tiling.x, tiling.y, tiling.z), buffers, defines, {"tiles": tiles})
 

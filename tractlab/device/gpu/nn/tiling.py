@@ -69,7 +69,7 @@ class Tiling:
     def pitches(self, cell: int) -> tuple[Whole, Whole, Whole]:
         """The row lengths of x's tile, w's tile and the sums, padded to spread a column over the memory banks."""
         _, columns, terms = self.block
-        return terms + 16 // cell, columns + 8 * (cell == 2), columns + 8
+        return terms + 16 // cell, columns + 8 * (cell == 2), columns + 4 + 4 * (cell == 2)
 
     def stage_bytes(self, cell: int) -> Whole:
         (rows, _, terms), (a_pitch, b_pitch, _) = self.block, self.pitches(cell)
@@ -78,6 +78,11 @@ class Tiling:
     def row_bytes(self, cell: int) -> Whole:
         """The threadgroup memory for one row of every thread's sums."""
         return self.y * self.z * self.pitches(cell)[2] * max(4, cell)
+
+    def pass_rows(self, cell: int, limits: Limits) -> Whole:
+        """How many rows of its sums a thread hands over at once: as few passes as fit, evenly filled."""
+        room = np.maximum(self.stages * self.stage_bytes(cell), np.minimum(limits.shared_bytes, 160 * self.threads))
+        return ceil_div(self.rows, ceil_div(self.rows, np.maximum(1, room // self.row_bytes(cell))))
 
     def steps(self, terms: int) -> Whole:
         return ceil_div(terms, self.block[2] * self.parts)
