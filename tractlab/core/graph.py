@@ -1,7 +1,7 @@
 """The frozen graph that loaders build, passes rewrite and plans run."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -113,6 +113,10 @@ class Graph:
         return TensorType.of(self.constants[name]) if name in self.constants else self.types.get(name, TensorType())
 
     @cached_property
+    def results(self) -> frozenset[str]:
+        return frozenset(self.outputs)
+
+    @cached_property
     def producers(self) -> Mapping[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs if name}
 
@@ -130,6 +134,22 @@ class Graph:
         """The tensors that a subgraph takes from the graphs around it."""
         own = {*self.inputs, *self.constants, *self.producers}
         return tuple(name for name in dict.fromkeys((*self.consumers, *self.outputs)) if name not in own)
+
+    def part(self, nodes: Sequence[Node]) -> "Graph":
+        """Some of its nodes as a graph that takes what they read, and gives what the rest needs of them."""
+        inside = set(nodes)
+        made = dict.fromkeys(name for node in nodes for name in node.outputs if name)
+        read = dict.fromkeys(name for node in nodes for name in node.reads if name not in made)
+        wanted = (n for n in made if n in self.results or not inside.issuperset(self.consumers.get(n, ())))
+        return Graph(
+            self.name,
+            tuple(nodes),
+            tuple(name for name in read if name not in self.constants),
+            tuple(wanted) or tuple(made),
+            {name: self.type(name) for name in (*read, *made)},
+            {name: self.constants[name] for name in read if name in self.constants},
+            self.opsets,
+        )
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"
