@@ -1,0 +1,159 @@
+"""Formulas as vector code. Transcendentals are good to a few float32 roundings, special values included."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from tractlab.device.cpu.builder import Builder
+from tractlab.device.cpu.values import FLOAT, Operand, Value
+from tractlab.tasks.elementwise import MAX_ARGUMENTS
+from tractlab.tasks.formula import Formula
+
+_LN2 = math.log(2)
+_LN2_HIGH = round(_LN2 * 2**12) / 2**12
+"""Short enough that its product with any exponent is exact."""
+_ERF_FLAT = 4.0
+"""From here on erf rounds to 1."""
+_CYCLES = {"div": 6, "sqrt": 9, "exp": 10, "log": 14, "tanh": 20, "erf": 20, "pow": 50}
+
+
+def evaluate(b: Builder, formula: Formula, arguments: Sequence[Value], lanes: int) -> Value:
+    """The formula over float32 vectors of this many lanes."""
+    type = FLOAT.times(lanes)
+
+    def primitive(op: str, *operands: Operand) -> Operand:
+        values = [b.lift(operand, type) for operand in operands]
+        if op in ("max", "min"):
+            for bound, other in ((0, 1), (1, 0)):
+                # Against a number, as in Relu, one instruction keeps NaN.
+                if isinstance(number := operands[bound], float) and not math.isnan(number):
+                    clamped: Value = (b.maximum if op == "max" else b.minimum)(number, values[other])
+                    return clamped
+        if op == "pow" and isinstance(power := operands[1], float) and power in (1, 2, 3, 4):
+            return math.prod([values[0]] * (int(power) - 1), start=values[0])
+        return PRIMITIVES[op](*values)
+
+    leaves: Sequence[Operand] = arguments
+    return b.lift(formula.fold(leaves, float, primitive), type)
+
+
+def cycles(formula: Formula) -> float:
+    """Roughly what one vector of it costs."""
+    costs: list[float] = []
+    nothing: list[None] = [None] * (MAX_ARGUMENTS + 1)
+    formula.fold(nothing, lambda _: None, lambda op, *_: costs.append(_CYCLES.get(op, 0.5)))
+    return sum(costs)
+
+
+def exp(x: Value) -> Value:
+    b = x.builder
+    x = b.minimum(89.0, b.maximum(-104.0, x))
+    twos = b.intrinsic("rint", x * (1 / _LN2))
+    return _scaled_exp(b.fma(twos, _LN2_HIGH - _LN2, b.fma(twos, -_LN2_HIGH, x)), twos)
+
+
+def _scaled_exp(rest: Value, twos: Value) -> Value:
+    """`exp(rest) * 2**twos`, for a `rest` within ln(2)/2 of zero. Two factors reach infinity and the subnormals."""
+    result = _horner(rest, [1 / math.factorial(power) for power in range(8)])
+    # Adding 1.5 * 2**23 leaves a whole number in the low bits and, unlike a conversion, is defined for NaN.
+    whole = (twos + 1.5 * 2**23).view(np.int32) - 0x4B400000
+    half = whole >> 1
+    for part in (half, whole - half):
+        result = result * (part + 127 << 23).view(np.float32)
+    return result
+
+
+def log(x: Value) -> Value:
+    return _log(x, np.float32)
+
+
+def _log(x: Value, dtype: type) -> Value:
+    """The logarithm of a float32, worked out in `dtype`."""
+    b = x.builder
+    subnormal = x < 2.0**-126
+    bits = b.select(subnormal, x * 2.0**24, x).view(np.int32)
+    twos = bits - int(np.float32(0.5**0.5).view(np.int32)) >> 23
+    near_one = (bits - (twos << 23)).view(np.float32).to(dtype)
+    ratio = (near_one - 1.0) / (near_one + 1.0)
+    series = _horner(ratio * ratio, [2 / odd for odd in range(1, 10 if dtype is np.float32 else 14, 2)])
+    result = b.fma(b.select(subnormal, twos - 24, twos).to(dtype), _LN2, ratio * series)
+    result = b.select(x < math.inf, result, x.to(dtype))
+    return b.select(x < 0.0, math.nan, b.select(x.equals(0.0), -math.inf, result))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """The product is formed in float64, since its rounding error is the result's relative error."""
+    b = base.builder
+    product = b.minimum(89.0, b.maximum(-104.0, _log(abs(base), np.float64) * exponent.to(np.float64)))
+    twos = b.intrinsic("rint", product * (1 / _LN2))
+    size = _scaled_exp(b.fma(twos, -_LN2, product).to(np.float32), twos.to(np.float32))
+    size = b.select(abs(base).equals(1.0) & abs(exponent).equals(math.inf), 1.0, size)
+    whole = b.intrinsic("floor", exponent).equals(exponent)
+    odd = whole & b.intrinsic("floor", exponent * 0.5).differs(exponent * 0.5)
+    result = b.select(odd, b.intrinsic("copysign", size, base), size)
+    result = b.select((base < 0.0) & (base > -math.inf) & ~whole, math.nan, result)
+    return b.select(base.equals(1.0) | exponent.equals(0.0), 1.0, result)
+
+
+def tanh(x: Value) -> Value:
+    b = x.builder
+    small = x * _horner(x * x, _fit(_tanh_ratio, 5, 0, 0.6**2))
+    large = 1.0 - 2.0 / (exp(abs(x) * 2.0) + 1.0)
+    return b.select(abs(x) < 0.6, small, b.intrinsic("copysign", large, x))
+
+
+def erf(x: Value) -> Value:
+    b = x.builder
+    small = x * _horner(x * x, _fit(_erf_ratio, 6, 0, 1))
+    large = 1.0 - exp(_horner(b.minimum(_ERF_FLAT, abs(x)) - 1.0, _fit(_log_erfc_past_one, 8, 0, _ERF_FLAT - 1)))
+    return b.select(abs(x) < 1.0, small, b.intrinsic("copysign", large, x))
+
+
+def _tanh_ratio(square: float) -> float:
+    return math.tanh(math.sqrt(square)) / math.sqrt(square)
+
+
+def _erf_ratio(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _log_erfc_past_one(excess: float) -> float:
+    return math.log(math.erfc(1 + excess))
+
+
+@cache
+def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
+    """The coefficients, lowest power first, of the polynomial through a function's values at the Chebyshev nodes."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return [float(coefficient) for coefficient in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _horner(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.builder.constant(coefficients[-1], x.type)
+    for coefficient in reversed(coefficients[:-1]):
+        total = x.builder.fma(total, x, coefficient)
+    return total
+
+
+PRIMITIVES: Mapping[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "abs": abs,
+    "max": lambda x, y: x.builder.select(x.unordered(x), x, x.builder.maximum(x, y)),
+    "min": lambda x, y: x.builder.select(x.unordered(x), x, x.builder.minimum(x, y)),
+    "floor": lambda x: x.builder.intrinsic("floor", x),
+    "ceil": lambda x: x.builder.intrinsic("ceil", x),
+    "sqrt": lambda x: x.builder.intrinsic("sqrt", x),
+    "exp": exp,
+    "log": log,
+    "pow": power,
+    "tanh": tanh,
+    "erf": erf,
+    "if_less": lambda x, y, then, otherwise: x.builder.select(x < y, then, otherwise),
+}
