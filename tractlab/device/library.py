@@ -100,6 +100,11 @@ def obstacle(node: Node, graph: Graph) -> str | None:
         return None
     if (node.domain, node.op) in _runtime_ops():
         return None
+    if node.domain == "tflite.custom":
+        return f"{node.op!r} is a custom TFLite op, whose code is not in the file"
+    if node.domain == "tflite":
+        detail = node.attributes.get("unsupported")
+        return f"the TFLite op {node.op} is not supported" + (f" here: {detail}" if detail else "")
     where = f"domain {node.domain!r}" if node.domain else f"ONNX opset {graph.opset}"
     return f"op {node.op!r} of {where} is unknown to tractlab, ONNX Runtime and onnx.reference"
 

@@ -14,6 +14,7 @@ from tractlab.core.view import Array
 from tractlab.loaders.functions import inlined
 from tractlab.loaders.limits import MAX_NESTING, MAX_NODES
 from tractlab.loaders.order import in_order, named_uniquely
+from tractlab.loaders.signature import check_signature
 from tractlab.loaders.weights import Weights, frozen
 from tractlab.ops.proto import find_schema, tensor_type, text
 
@@ -94,9 +95,10 @@ class _Reader:
         inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
         with blame(f"{op} {proto.name or next(iter(outputs), '')!r}"):
             attributes = {text(attribute.name): self._attribute(attribute, depth) for attribute in proto.attribute}
+            node = Node(text(proto.name), op, inputs, outputs, attributes, domain)
             if schema := find_schema(op, domain, self._opsets.setdefault(domain, 1)):
-                _check_signature(proto, schema)
-        return Node(text(proto.name), op, inputs, outputs, attributes, domain)
+                check_signature(node, schema)
+        return node
 
     def _attribute(self, attribute: AttributeProto, depth: int) -> Any:
         if not attribute.type or attribute.ref_attr_name or not attribute.name:
@@ -121,29 +123,6 @@ class _Reader:
             case onnx.GraphProto():
                 return self.graph(value, value, depth + 1)
         return tensor_type(value)
-
-
-def _check_signature(proto: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
-    """Later layers rely on a standard op having its required operands, and attributes of the right kind."""
-    for role, names, least, most, formals in (
-        ("input", proto.input, schema.min_input, schema.max_input, schema.inputs),
-        ("output", proto.output, schema.min_output, schema.max_output, schema.outputs),
-    ):
-        if not least <= len(names) <= most:
-            expected = least if least == most else f"at least {least}" if len(names) < least else f"at most {most}"
-            raise ModelError(f"it has {len(names)} {role}s, but this op takes {expected}")
-        for index, name in enumerate(names):
-            formal = formals[min(index, len(formals) - 1)]
-            if not name and formal.option.name in (("Single", "Variadic") if role == "input" else ("Single",)):
-                raise ModelError(f"its {role} {formal.name} is required")
-    declared = schema.attributes
-    for attribute in proto.attribute:
-        if attribute.name in declared and attribute.type != int(kind := declared[attribute.name].type):
-            found = AttributeProto.AttributeType.Name(attribute.type)
-            raise ModelError(f"attribute {attribute.name!r} must be {kind.name}, got {found}")
-    given = {attribute.name for attribute in proto.attribute}
-    if missing := [name for name, attribute in declared.items() if attribute.required and name not in given]:
-        raise ModelError(f"attribute {missing[0]!r} is required")
 
 
 def _constant(node: Node) -> Array:

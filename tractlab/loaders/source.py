@@ -75,5 +75,7 @@ def _parse(data: bytes) -> onnx.ModelProto | bytes:
 
 def _graph(parsed: onnx.ModelProto | bytes, path: Path | None) -> Graph:
     if isinstance(parsed, bytes):
-        raise ModelError("TFLite models cannot be read yet")
+        from tractlab.loaders.tflite.translate import read_tflite  # Its reader is two hundred modules.
+
+        return read_tflite(parsed, path)
     return read_onnx(parsed, path)

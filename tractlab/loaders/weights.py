@@ -57,11 +57,10 @@ class Weights:
         return frozen(array)
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
-        values, indices, shape = (
-            self.dense(tensor.values),
-            self.dense(tensor.indices),
-            _checked_shape(tuple(tensor.dims)),
-        )
+        return self.scattered(self.dense(tensor.indices), self.dense(tensor.values), _checked_shape(tuple(tensor.dims)))
+
+    def scattered(self, indices: Array, values: Array, shape: tuple[int, ...]) -> Array:
+        """Zeros, but for `values` at `indices`, which are flat or a row of coordinates each."""
         self._expanded += math.prod(shape) * values.itemsize
         if self._expanded > MAX_SPARSE_BYTES:
             raise ModelError(f"sparse weights would expand to {size_text(self._expanded)}; the limit is 4 GiB")

@@ -45,8 +45,8 @@ class Pretrained:
             self._tensors = load_file(hf_hub_download(repository, "model.safetensors"))
         except Exception as error:  # The client's errors differ with its version and its HTTP library.
             raise ModelError(
-                f"the weights {repository} are not cached and could not be downloaded from the Hugging Face Hub; if you "
-                f"are offline, leave out pretrained=True to get seeded weights ({type(error).__name__}: {error})"
+                f"the weights {repository} are not cached and could not be downloaded from the Hugging Face Hub; if "
+                f"you are offline, leave out pretrained=True to get seeded weights ({type(error).__name__}: {error})"
             ) from None
         self._epsilon = epsilon
         self.description = repository
