@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from tractlab.core.errors import ModelError, OutOfMemoryError, TractlabError
 from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
@@ -136,8 +137,6 @@ def _is_native(known: TensorType) -> bool:
 
 
 def _type_of(value: Any) -> TensorType:
-    from onnx import helper
-
     if not isinstance(value, list):
         return TensorType(np.asarray(value).dtype)
     element = helper.make_tensor_type_proto(element_code(value[0].dtype if value else np.dtype("float32")), None)
@@ -196,4 +195,6 @@ def _on_reference(graph: Graph) -> Runner:
 
 def _as_declared(result: Any, known: TensorType) -> Any:
     """The reference may return a NumPy scalar, a wider type than the op's, or its own input."""
-    return result if result is None or isinstance(result, list | dict) else np.array(result, known.dtype, order="C")
+    if isinstance(result, list):
+        return [_as_declared(item, TensorType()) for item in result]
+    return result if result is None or isinstance(result, dict) else np.array(result, known.dtype, order="C")

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import TypeProto
 
 from tractlab.core.errors import ArgumentError, OutOfMemoryError, blame
 from tractlab.core.graph import Dim, Graph, TensorType
 from tractlab.core.text import dims
 from tractlab.core.view import Array
+from tractlab.ops.proto import tensor_type
 
 _DLPACK_HOSTS = (1, 3)
 """DLPack's codes for ordinary and for pinned host memory."""
@@ -58,7 +60,7 @@ def _in_order(graph: Graph, inputs: Any) -> Sequence[Any]:
 def _wraps_one(items: Sequence[Any], known: TensorType) -> bool:
     """Whether a list given to a model with one input lists the inputs, rather than being that input's own values."""
     if known.container:
-        return len(items) == 1 and (items[0] is None or isinstance(items[0], list | tuple | dict))
+        return len(items) == 1 and not (_is_sequence(known.container) and hasattr(items[0], "shape"))
     if not items:
         return False
     depth, first = 0, items[0]
@@ -112,11 +114,12 @@ def _is_on_device(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS
 
 
+def _is_sequence(serialised: bytes) -> bool:
+    proto = TypeProto.FromString(serialised)
+    return proto.HasField("sequence_type") or proto.optional_type.elem_type.HasField("sequence_type")
+
+
 def _container(value: Any, serialised: bytes) -> Any:
-    from onnx import TypeProto
-
-    from tractlab.ops.proto import tensor_type
-
     proto = TypeProto.FromString(serialised)
     if proto.HasField("optional_type"):
         return None if value is None else _converted(value, tensor_type(proto.optional_type.elem_type))
