@@ -46,4 +46,7 @@ FUNCTION float bits_to_float(u32 bits) { return __uint_as_float(bits); }
 #define HAS_MAX_F32
 FUNCTION float max_f32(float a, float b) { float v; asm("max.NaN.f32 %0, %1, %2;" : "=f"(v) : "f"(a), "f"(b)); return v; }
 FUNCTION float min_f32(float a, float b) { float v; asm("min.NaN.f32 %0, %1, %2;" : "=f"(v) : "f"(a), "f"(b)); return v; }
+// On the bits of one half, and of two at once.
+FUNCTION u16 max_f16(u16 a, u16 b) { u16 v; asm("max.NaN.f16 %0, %1, %2;" : "=h"(v) : "h"(a), "h"(b)); return v; }
+FUNCTION u32 max_f16x2(u32 a, u32 b) { u32 v; asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(v) : "r"(a), "r"(b)); return v; }
 #endif

@@ -7,10 +7,13 @@ from typing import Any
 from tractlab.core.errors import UnsupportedError
 from tractlab.device.gpu.copy import COPY
 from tractlab.device.gpu.launch import Family
+from tractlab.device.gpu.pool.family import POOLING
+from tractlab.device.gpu.pool.unpool import UNPOOLING
 from tractlab.tasks.base import Task
 from tractlab.tasks.copy import Copy
+from tractlab.tasks.pool import Pooling, Unpooling
 
-FAMILIES: Mapping[type[Task], Family[Any]] = {Copy: COPY}
+FAMILIES: Mapping[type[Task], Family[Any]] = {Copy: COPY, Pooling: POOLING, Unpooling: UNPOOLING}
 
 
 def family_of(task: Task) -> Family[Any]:

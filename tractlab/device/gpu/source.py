@@ -22,7 +22,7 @@ Edits = Mapping[str, str]
 _PACKAGE = Path(__file__).parents[2]
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
 
-_NARROW_REACH = 2**30
+NARROW_REACH = 2**30
 """Below this many elements offsets are 32-bit, with room for a kernel to compute some that it never reads."""
 _INCLUDE = re.compile(r'\s*#\s*include\s+"(.+)"\s*')
 _SPELLINGS = {
@@ -69,7 +69,7 @@ def assemble(task: Task, launch: Launch, prelude: str, edits: Edits | None = Non
     sizes += [bound.size for bound in launch.buffers.values() if isinstance(bound, Scratch)]
     parameters = "".join(f", {space} {const}{kind} *{name}" for name, (kind, space, const) in arrays.items())
     defines: dict[str, Define] = {
-        "WIDE": max(*sizes, math.prod(launch.grid)) >= _NARROW_REACH,
+        "WIDE": max(*sizes, math.prod(launch.grid)) >= NARROW_REACH,
         "REAL": "f64" if any(view.dtype == np.float64 for view in views) else "f32",
         "THREADS": launch.threads,
         **dict(zip(("TILE_X", "TILE_Y", "TILE_Z"), launch.threadgroup)),

@@ -1,0 +1,1 @@
+"""Pooling on GPUs: the strategies, and the rule that chooses among them."""

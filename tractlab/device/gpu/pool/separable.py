@@ -1,0 +1,137 @@
+"""Wide windows, small planes and odd widths: a threadgroup pools a tile in two passes through threadgroup memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tractlab.core.view import ALIGN, View
+from tractlab.device.base import Knobs
+from tractlab.device.gpu.knobs import choose, flat_threadgroups
+from tractlab.device.gpu.launch import Launch, Shared, Space, ceil_div, halvings, power_of_two, round_up
+from tractlab.device.gpu.pool.geometry import Geometry, Strategy, even_strip, span, strides_of
+
+_MOST_EXTENT = 64
+"""A strip's cells live in registers."""
+_STRIPS = (2, 4, 6, 8, 12, 16, 24, 40)
+_SECTOR = 32
+"""The fewest bytes that memory serves at once."""
+
+
+def _suits(pool: Geometry) -> bool:
+    d, h, w = pool.axes
+    flat = d.size == d.out == d.kernel == 1
+    return pool.is_plain and flat and all(axis.extent <= _MOST_EXTENT and axis.stride <= 8 for axis in (h, w))
+
+
+def _planar(pool: Geometry, lanes: int) -> tuple[View, View]:
+    """`x` and `y` with the axes of the kernel's `Strides`: outer, plane, row, column and vector."""
+    x, y = pool.x, pool.y
+    merged = all(v.shape[0] == 1 or v.strides[0] == v.shape[1] * v.strides[1] for v in (x, y))
+
+    def arranged(view: View) -> View:
+        (n, c, _, *plane), (image, channel, _, *steps) = view.shape, view.strides
+        if pool.channels_last:
+            return replace(view, shape=(1, n, *plane, c // lanes), strides=(0, image, *steps, lanes))
+        if c == 1 or merged:
+            return replace(view, shape=(1, n * c, *plane, 1), strides=(0, image if c == 1 else channel, *steps, 0))
+        return replace(view, shape=(n, c, *plane, 1), strides=(image, channel, *steps, 0))
+
+    return arranged(x), arranged(y)
+
+
+def _is_flat(view: View) -> bool:
+    """Whether a run of its planes, or of one plane's rows, is one stretch of memory with chunks at known places."""
+    return view.align == ALIGN and view.shape[4] == 1 and View(view.dtype, view.shape[1:], view.strides[1:]).is_dense()
+
+
+def _vectors(pool: Geometry) -> list[int]:
+    """Channels first, a wide vector means that the input is staged."""
+    if pool.channels_last:
+        return halvings(pool.widest_lanes)
+    return [1, ALIGN // pool.x.dtype.itemsize] if _is_flat(_planar(pool, 1)[0]) else [1]
+
+
+def _knobs(pool: Geometry, given: Knobs) -> Knobs:
+    vectors = _vectors(pool)
+    vector = min(vectors[-1], max(1, 8 // pool.x.dtype.itemsize)) if pool.channels_last else vectors[-1]
+    return {
+        "threadgroup": given.get("threadgroup", (min(256, pool.limits.max_threads), 1, 1)),
+        "vector": choose(given, "vector", vectors, vector),
+        "outputs": choose(given, "outputs", _STRIPS, 24 if pool.axes[1].stride == 1 else 8),
+    }
+
+
+def _space(pool: Geometry) -> Space:
+    return {"threadgroup": flat_threadgroups(pool.limits), "vector": _vectors(pool), "outputs": _STRIPS}
+
+
+def _launches(pool: Geometry, knobs: Knobs) -> Sequence[Launch]:
+    """The largest tile that gives each thread about one strip, and that fits in threadgroup memory."""
+    threads = jobs = math.prod(knobs["threadgroup"])
+    strip = knobs["outputs"]
+    while (launch := _tiled(pool, knobs["vector"], threads, jobs, strip)).shared_bytes > pool.limits.shared_bytes:
+        if jobs == strip == 1:
+            break
+        jobs, strip = (jobs * 3 // 4, strip) if jobs > 64 or strip == 1 else (jobs, strip // 2)
+    return [launch]
+
+
+def _tiled(pool: Geometry, vector: int, threads: int, jobs: int, strip: int) -> Launch:
+    pool, lanes = pool.packed(vector if pool.channels_last else 1)
+    (_, h, w), (x, y) = pool.axes, _planar(pool, lanes)
+    outer, planes, _, _, vectors = y.shape
+    rows, columns = even_strip(h.out, strip), even_strip(w.out, strip)
+
+    # The first pass has one job per plane, strip of rows, input column and vector.
+    tile_vectors = min(vectors, max(1, _SECTOR // (lanes * x.dtype.itemsize)))
+    room = max(jobs // tile_vectors * (1 if pool.channels_last else 2), 2 * w.extent)
+    tile_columns, input_columns = w.out, w.size
+    if w.size > room:
+        strips = even_strip(ceil_div(w.out, columns), max(1, (room - w.extent + w.stride) // (columns * w.stride)))
+        tile_columns = min(w.out, strips * columns)
+        input_columns = span(w, tile_columns) if tile_columns < w.out else w.size
+    tile_vectors = min(vectors, max(tile_vectors, power_of_two(jobs // input_columns + 1) // 2))
+    strips = max(1, jobs // (input_columns * tile_vectors))
+    tile_rows = min(h.out, even_strip(ceil_div(h.out, rows), strips) * rows)
+    tile_planes = min(planes, max(1, strips // ceil_div(h.out, rows)))
+
+    # An odd pitch, in words, spreads the second pass's rows over the banks.
+    word = max(1, 4 // (tile_vectors * lanes * pool.accumulator.itemsize))
+    pitch = (ceil_div(input_columns, word) | 1) * word
+    shared = {"folded": Shared(pool.accumulator, tile_planes * tile_rows * pitch * tile_vectors * lanes)}
+    whole_rows = not pool.channels_last and tile_columns == w.out
+    staged_in, staged_out = whole_rows and vector > 1, whole_rows and _is_flat(y)
+    input_rows = min(h.size, span(h, round_up(tile_rows, rows)))
+    most_in = ((tile_planes - 1) * h.size + input_rows) * w.size if staged_in else 1
+    most_out = tile_planes * tile_rows * w.out if staged_out else 1
+    if staged_in or staged_out:
+        shared["stage"] = Shared(x.dtype, max(most_in, most_out) + ALIGN // x.dtype.itemsize)
+
+    defines = pool.defines(lanes) | pool.axis_defines(rows, columns)
+    defines |= {
+        "X_STRIDES": _stepping(x, staged_in),
+        "Y_STRIDES": _stepping(y, staged_out),
+        "PLANES": planes,
+        "VECTORS": vectors,
+        "TILE_PLANES": tile_planes,
+        "TILE_ROWS": tile_rows,
+        "TILE_COLUMNS": tile_columns,
+        "TILE_VECTORS": tile_vectors,
+        "INPUT_COLUMNS": input_columns,
+        "PITCH": pitch,
+        "STAGED_IN": staged_in,
+        "STAGED_OUT": staged_out,
+        "MOST_STAGED_IN": most_in,
+        "MOST_STAGED_OUT": most_out,
+    }
+    tiles = outer * math.prod(map(ceil_div, y.shape[1:], (tile_planes, tile_rows, tile_columns, tile_vectors)))
+    return Launch("pool/separable.c", (tiles * threads, 1, 1), (threads, 1, 1), pool.buffers, defines, shared)
+
+
+def _stepping(view: View, staged: bool) -> tuple[int, ...]:
+    """A staged view's strides also measure its stretches, so they count even along an axis of size 1."""
+    outer, *inner = strides_of(view)
+    return (outer, *(View.dense(view.dtype, view.shape[1:]).strides if staged else inner))
+
+
+SEPARABLE = Strategy(_suits, _knobs, _space, _launches)
