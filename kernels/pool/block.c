@@ -14,7 +14,7 @@ KERNEL {
     if (!at.inside) return;
     const Axis d = {D_AXIS}, h = {H_AXIS}, w = {W_AXIS};
     const Strides from = {X_STRIDES}, to = {Y_STRIDES};
-    const Place place = place_of(at, d, h, w);
+    const Place place = place_of(at, CHANNELS, d, h, w);
     x += plane_offset(place, from);
     y += output_offset(place, to);
 

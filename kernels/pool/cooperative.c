@@ -20,6 +20,15 @@
 #define BATCH CEIL_DIV(STEPS, CEIL_DIV(STEPS, 8))  // loads in flight
 #define RADIX 8
 
+// Leaves the totals of a team's first `members` with the first one in RADIX of them.
+FUNCTION void gather(Thread at, SHARED acc *results, PRIVATE acc *total, int members) {
+    const int left = CEIL_DIV(members, RADIX);
+    if (MEMBER >= left && MEMBER < members) EACH(v, LANES) results[v * THREADS + at.lane] = total[v];
+    BARRIER();
+    EACH(i, RADIX - 1) if (MEMBER < left && MEMBER + (i + 1) * left < members)
+        EACH(v, LANES) total[v] = combine(total[v], results[v * THREADS + at.lane + (i + 1) * left * MEMBER_STEP]);
+}
+
 KERNEL {
     const Index outputs[] = {OUTPUT_SIZES}, from[] = {X_STRIDES}, to[] = {Y_STRIDES};
     const Index taps[] = {TAP_SIZES}, tap_strides[] = {TAP_STRIDES};
@@ -42,16 +51,19 @@ KERNEL {
         EACH(v, LANES) total[v] = STEPS == BATCH ? batch[v] : combine(total[v], batch[v]);
     }
 
-    // Each round leaves one member in RADIX with a result.
-    int members = TEAM;
-    EACH(pass, ROUNDS) {
-        const int left = CEIL_DIV(members, RADIX);
-        if (MEMBER >= left && MEMBER < members) EACH(v, LANES) results[v * THREADS + at.lane] = total[v];
-        BARRIER();
-        if (MEMBER < left) EACH(i, RADIX - 1) if (MEMBER + (i + 1) * left < members)
-            EACH(v, LANES) total[v] = combine(total[v], results[v * THREADS + at.lane + (i + 1) * left * MEMBER_STEP]);
-        members = left;
-    }
+    // Not a loop, since PoCL miscompiles branches between barriers inside one.
+#if TEAM > 1
+    gather(at, results, total, TEAM);
+#endif
+#if TEAM > RADIX
+    gather(at, results, total, CEIL_DIV(TEAM, RADIX));
+#endif
+#if TEAM > RADIX * RADIX
+    gather(at, results, total, CEIL_DIV(TEAM, RADIX * RADIX));
+#endif
+#if TEAM > RADIX * RADIX * RADIX
+    gather(at, results, total, CEIL_DIV(TEAM, RADIX * RADIX * RADIX));
+#endif
 
     if (MEMBER > 0 || !at.inside) return;
     if (GRID_Z == 1) EACH(v, LANES) total[v] = finish(total[v], divisor_of(WINDOW));

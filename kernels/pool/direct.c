@@ -24,7 +24,7 @@ KERNEL {
     if (!at.inside) return;
     const Axis d = {D_AXIS}, h = {H_AXIS}, w = {W_AXIS};
     const Strides from = {X_STRIDES}, to = {Y_STRIDES};
-    const Place place = place_of(at, d, h, w);
+    const Place place = place_of(at, CHANNELS, d, h, w);
     const Taps deep = taps_within(d, place.depth, 0, d.size);
     const Taps down = taps_within(h, place.row, 0, h.size);
     const Taps across = taps_within(w, place.column, 0, w.size);

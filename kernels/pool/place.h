@@ -5,7 +5,7 @@
 typedef struct { Index image, channel, depth, row, column; } Place;
 typedef struct { Index image, channel, depth, row, column; } Strides;
 
-FUNCTION Place place_of(Thread at, Axis d, Axis h, Axis w) {
+FUNCTION Place place_of(Thread at, Index channels, Axis d, Axis h, Axis w) {
     Place place;
     Count rest = (Count)at.z;
 #if CHANNELS_LAST
@@ -18,8 +18,8 @@ FUNCTION Place place_of(Thread at, Axis d, Axis h, Axis w) {
 #else
     place.column = first_output(w, at.x);
     place.row = first_output(h, at.y);
-    place.channel = (Index)(rest / (Count)d.out % (Count)CHANNELS);
-    place.image = (Index)(rest / (Count)d.out / (Count)CHANNELS);
+    place.channel = (Index)(rest / (Count)d.out % (Count)channels);
+    place.image = (Index)(rest / (Count)d.out / (Count)channels);
 #endif
     place.depth = (Index)(rest % (Count)d.out);
     return place;

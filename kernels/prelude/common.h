@@ -97,8 +97,10 @@ FUNCTION Index offset_of(Index flat, int rank, PRIVATE const Index *sizes, PRIVA
 
 // ---- Arithmetic that keeps NaN and inf. A prelude that defines HAS_X brings its own X.
 
+#ifndef INF
 #define INF bits_to_float(0x7f800000u)
 #define NOT_A_NUMBER bits_to_float(0x7fc00000u)
+#endif
 
 #define IEEE_COMPARE(T) \
     FUNCTION bool is_nan_##T(T v) { return v != v; } \

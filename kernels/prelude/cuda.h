@@ -18,12 +18,20 @@ typedef unsigned long long u64;
 
 // A CUDA pointer is a number, so the driver adds each offset to it before the launch.
 #define ENTRY extern "C" __global__ void __launch_bounds__(THREADS)
-#define BUFFER(type, name, position) type *__restrict__ name##_base
+#define BUFFER(type, name, position) type *name##_base
 #define AFTER_BUFFERS(count)
 #define BOUND(type, name, position) name##_base
 #define SHARED_ARRAY(type, name, count) __shared__ __align__(16) type name[count]
 #define GROUP_ID blockIdx.x
 #define LANE_ID threadIdx.x
+
+// From Hopper on, a graph starts a kernel while the one before it still runs, and the kernel waits here for its inputs.
+// The buffers are not __restrict__, since that would let the compiler move their loads above the wait.
+#if __CUDA_ARCH__ >= 900
+#define PROLOGUE asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#else
+#define PROLOGUE
+#endif
 
 template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Cells { T cell[N]; };
 

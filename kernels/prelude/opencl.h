@@ -25,6 +25,7 @@ typedef ulong u64;
 #define AFTER_BUFFERS(count)
 #define BOUND(type, name, position) (__global type *)((__global char *)name##_base + name##_offset)
 #define SHARED_ARRAY(type, name, count) __local type name[count] __attribute__((aligned(16)))
+#define PROLOGUE
 #define GROUP_ID get_group_id(0)
 #define LANE_ID get_local_id(0)
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tractlab.core.errors import ArgumentError, OutOfMemoryError, UnsupportedErr
 from tractlab.core.text import size_text
 from tractlab.core.view import Array
 from tractlab.device.base import Address, Buffer, Call, Device, Kernel, Knobs, Program, Request
+from tractlab.device.cache import MemoryCache, digest
 from tractlab.device.gpu.driver import Dispatch, Driver, Function
 from tractlab.device.gpu.families import family_of
 from tractlab.device.gpu.knobs import as_threadgroup, threadgroup_fault
@@ -52,7 +52,7 @@ class GpuDevice(Device):
         limits = {name: int(value) for name, value in asdict(driver.limits).items()}
         super().__init__(driver.name, driver.kind, driver.description, driver.version, driver.clock, limits)
         self.driver = driver
-        self._function = lru_cache(_CACHED_FUNCTIONS)(driver.compile)
+        self._functions: MemoryCache[str, Function] = MemoryCache(_CACHED_FUNCTIONS)
 
     def allocate(self, nbytes: int) -> Buffer:
         if nbytes > (most := self.driver.limits.max_buffer_bytes):
@@ -145,6 +145,9 @@ class GpuDevice(Device):
         if launch.groups > MAX_GROUPS:
             return f"{launch.kernel} would need {launch.groups:,} threadgroups, but the most is {MAX_GROUPS:,}"
         return threadgroup_fault(launch.threadgroup, limits)
+
+    def _function(self, source: str, threads: int) -> Function:
+        return self._functions.get(digest(source), lambda: self.driver.compile(source, threads))
 
     def _upload(self, array: Array) -> Buffer:
         buffer = self.allocate(array.nbytes)

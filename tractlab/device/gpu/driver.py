@@ -32,7 +32,10 @@ class Limits:
 
 
 class Dispatch(NamedTuple):
-    """A flat launch of `groups` threadgroups, at least one, each of `threads` threads."""
+    """A flat launch of `groups` threadgroups, at least one, each of `threads` threads.
+
+    Running a threadgroup twice, even at once, changes nothing, so a driver may repeat a grid to time it.
+    """
 
     function: Function
     groups: int

@@ -31,8 +31,22 @@ def open_devices() -> list[Device]:
         raise DeviceError(f"no OpenCL driver was found ({error}); {advice}") from None
     if not found:
         raise DeviceError(f"no OpenCL device was found; {advice}")
+    found = [device for device in found if device.type & cl.device_type.GPU or _can_compile(device)]
+    if not found:
+        raise DeviceError(
+            "the OpenCL driver cannot compile for this CPU, like the PoCL from pip on recent ones; install a newer "
+            "one (conda install -c conda-forge pocl-cpu) and point OCL_ICD_VENDORS at its etc/OpenCL/vendors"
+        )
     found.sort(key=lambda device: not device.type & cl.device_type.GPU)
     return [GpuDevice(OpenCL(device, f"opencl:{i}" if i else "opencl")) for i, device in enumerate(found)]
+
+
+def _can_compile(device: Any) -> bool:
+    try:
+        cl.Program(cl.Context([device]), "__kernel void nothing() {}").build()
+    except cl.Error:
+        return False
+    return True
 
 
 class OpenCL:

@@ -103,6 +103,7 @@ def _entry_point(launch: Launch, types: Mapping[str, str]) -> Iterator[str]:
     yield '#line 1 "entry point"'
     yield f"ENTRY {ENTRY_POINT}({', '.join(f'BUFFER{about}' for _, about in buffers)} AFTER_BUFFERS({len(buffers)})) {{"
     yield from (f"    SHARED_ARRAY({types[name]}, {name}, {shared.size});" for name, shared in launch.shared.items())
+    yield "    PROLOGUE"
     yield from (f"    DEVICE {types[name]} *{name} = BOUND{about};" for name, about in buffers)
     yield f"    body(locate(GROUP_ID, LANE_ID, GRID_X, GRID_Y, GRID_Z), {', '.join(types)});"
     yield "}\n"
@@ -131,7 +132,7 @@ def _literal(value: Define, double: bool) -> str:
         with np.errstate(over="ignore"):
             value = float(value if double else np.float32(value))
         if math.isinf(value):
-            return "bits_to_float(0x7f800000u)" if value > 0 else "bits_to_float(0xff800000u)"
+            return "INF" if value > 0 else "(-INF)"
         return "NOT_A_NUMBER" if math.isnan(value) else f"({value!r}{'' if double else 'f'})"
     if isinstance(value, str | Formula):
         return str(value)

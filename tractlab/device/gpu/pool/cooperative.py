@@ -23,7 +23,6 @@ from tractlab.device.gpu.launch import (
 )
 from tractlab.device.gpu.pool.geometry import Geometry, Strategy, strides_of
 
-_RADIX = 8
 _THREADS_PER_UNIT = 1024
 """About as many as keep one compute unit's loads in flight."""
 
@@ -116,7 +115,6 @@ def _launch(
     team = tile[1 if pool.channels_last else 0]
     defines: dict[str, Define] = {
         "TEAM_ALONG_X": not pool.channels_last,
-        "ROUNDS": next(rounds for rounds in range(8) if _RADIX**rounds >= team),
         "IS_FIRST": isinstance(buffers["x"], Operand),
         "WINDOW": pool.task.window.taps,
         "RUN": run,

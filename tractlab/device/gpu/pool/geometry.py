@@ -107,7 +107,7 @@ class Geometry:
         if dtype != task.x.dtype:
             maximum, lowest = ("max_f16", "0xfc00") if dtype.itemsize == 2 else ("max_f16x2", "0xfc00fc00u")
         elif dtype.kind == "f":
-            maximum, lowest = "max_real", "bits_to_float(0xff800000u)"
+            maximum, lowest = "max_real", "-INF"
         else:
             maximum, lowest = "GREATER", f"{np.iinfo(dtype).min + 1} - 1"
         return {**defines, "MAXIMUM": maximum, "NEUTRAL": f"((acc)({lowest}))"}

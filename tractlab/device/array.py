@@ -1,0 +1,141 @@
+"""Arrays that live on a device, and their exchange with PyTorch, CuPy and others through DLPack."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tractlab.core.errors import ArgumentError
+from tractlab.core.text import card, dims, size_text
+from tractlab.core.view import Array, Shape, View
+from tractlab.device import dlpack
+from tractlab.device.base import Address, Device
+from tractlab.device.registry import find_device
+
+_DEFAULT_STREAM = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class DeviceArray:
+    """An array in a device's memory. `.numpy()` copies it to the host, and DLPack shares it where CUDA allows."""
+
+    device: Device
+    address: Address
+    view: View
+
+    @classmethod
+    def empty(cls, device: Device, view: View) -> Self:
+        """Fresh memory for a view with no negative strides."""
+        return cls(device, Address(device.allocate(view.reach.stop * view.dtype.itemsize)), view)
+
+    @classmethod
+    def of(cls, device: Device, array: Array) -> Self:
+        """A copy of a host array with no gaps, and its axes in the same order in memory."""
+        order = View.of(array).order
+        result = cls.empty(device, View.dense(array.dtype, array.shape, order))
+        device.write(result.address, np.ascontiguousarray(array.transpose(order)))
+        return result
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.view.rank
+
+    @property
+    def size(self) -> int:
+        return self.view.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.view.nbytes
+
+    def numpy(self) -> Array:
+        """A copy on the host, made after all work started so far."""
+        reach, width = self.view.reach, self.dtype.itemsize
+        memory = np.empty(len(reach) * width, np.uint8)
+        self.device.read(Address(self.address.buffer, self.address.offset + reach.start * width), memory)
+        array = self.view.over(memory, -reach.start * width)
+        return array if len(reach) == self.size else array.copy(order="K")
+
+    def like(self, other: Any) -> Any:
+        """The same memory as an array of `other`'s library, whose current stream then waits for our work."""
+        if isinstance(other, DeviceArray):
+            return self
+        if hasattr(other, "__array_namespace__"):
+            return other.__array_namespace__().from_dlpack(self)
+        libraries = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(other).__mro__)
+        return next((library.from_dlpack(self) for library in libraries if hasattr(library, "from_dlpack")), self)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError(f"an array on {self.device.name} cannot become a NumPy array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        driver = _cuda_driver(self.device)
+        return (dlpack.CUDA, driver.ordinal) if driver else (dlpack.HOST, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """CUDA memory and the CPU's are shared. Other devices, and requests for the host, get a copy on the host."""
+        driver, (buffer, offset) = _cuda_driver(self.device), self.address
+        if driver and (dl_device is None or dl_device[0] != dlpack.HOST):
+            if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
+                raise BufferError(f"an array on {self.device.name} can only be shared in place, or copied to the host")
+            driver.lend(buffer, stream)
+            memory: Any = buffer
+            return dlpack.pack(memory.pointer + offset, self.view, driver.ordinal, memory)
+        shared = isinstance(buffer, np.ndarray) and not copy
+        if copy is False and not shared:
+            raise BufferError(f"an array on {self.device.name} cannot reach the host without a copy")
+        host = self.view.over(buffer, offset) if isinstance(buffer, np.ndarray) and shared else self.numpy()
+        return host.__dlpack__(max_version=max_version) if max_version else host.__dlpack__()
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.dtype} {dims(self.shape)} on {self.device.name}>"
+
+    def _repr_html_(self) -> str:
+        where = f"{self.device.name} ({self.device.description})"
+        facts = {"shape": dims(self.shape), "dtype": self.dtype, "size": size_text(self.nbytes), "device": where}
+        return card("DeviceArray", facts)
+
+
+def is_cuda(x: Any) -> bool:
+    """Whether `x` is an array in the memory of an NVIDIA GPU."""
+    return hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+
+
+def from_dlpack(x: Any) -> DeviceArray:
+    """A CUDA array of another library, without a copy. Our work on it waits for that library's current stream."""
+    from tractlab.device.gpu.cuda import Memory
+
+    if isinstance(x, DeviceArray):
+        return x
+    if not is_cuda(x):
+        raise ArgumentError(f"expected an array on an NVIDIA GPU, got a {type(x).__name__}; pass it as a NumPy array")
+    device = find_device(f"cuda:{x.__dlpack_device__()[1]}")
+    try:
+        capsule = x.__dlpack__(stream=_DEFAULT_STREAM)
+    except (BufferError, RuntimeError) as error:
+        raise ArgumentError(f"this {type(x).__name__} cannot be shared: {error}") from None
+    pointer, view = dlpack.unpack(capsule)
+    return DeviceArray(device, Address(Memory(_cuda_driver(device), pointer, capsule)), view)
+
+
+def _cuda_driver(device: Any) -> Any:
+    return device.driver if device.name.startswith("cuda") else None
