@@ -27,12 +27,3 @@ def aligned(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
     """An uninitialised row-major array that starts a cache line."""
     view = View.dense(dtype, shape)
     return view.over(allocate(view.nbytes))
-
-
-def as_aligned(array: Array) -> Array:
-    """The array if it is row-major and starts a cache line, else such a copy."""
-    if array.flags.c_contiguous and not array.ctypes.data % LINE:
-        return array
-    copy = aligned(array.shape, array.dtype)
-    copy[...] = array
-    return copy

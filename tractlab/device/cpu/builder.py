@@ -8,7 +8,7 @@ written once. The optimiser does not unroll or vectorise, so the code that is wr
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -92,10 +92,13 @@ class Builder:
                 type = operand.type
         return [self.lift(operand, type) for operand in operands]
 
+    def mask(self, chosen: range, lanes: int) -> Value:
+        return self.constant([lane in chosen for lane in range(lanes)], BOOL.times(lanes))
+
     def first_lanes(self, count: Index, lanes: int) -> Value:
         """A mask of the first `count` lanes."""
         if not isinstance(count, Value):
-            return self.constant([lane < count for lane in range(lanes)], BOOL.times(lanes))
+            return self.mask(range(count), lanes)
         mask: Value = self.constant(range(lanes), Type("i", 32, lanes)) < self.minimum(count, lanes).to(np.int32)
         return mask
 
@@ -138,6 +141,11 @@ class Builder:
             index = index if outermost else index // size
         return coordinates[::-1]
 
+    def tile_start(self, index: Index, size: int, total: int) -> Index:
+        """Where a tile of `size` starts. The last is drawn back to end at `total`, and redoes part of the one before."""
+        start: Index = self.minimum(index * size, total - size) if total % size else index * size
+        return start
+
     # Memory
 
     def variable(self, initial: Operand, type: Type | None = None) -> Variable:
@@ -155,9 +163,10 @@ class Builder:
 
     def table(self, array: Array) -> Pointer:
         """A small constant array inside the code."""
-        name, data = self._fresh("@t"), "\\" + array.tobytes().hex("\\") if array.size else ""
-        self._globals[name] = f'{name} = private constant [{array.nbytes} x i8] c"{data}", align 64'
-        return Pointer(self, array.dtype, name)
+        data = "\\" + array.tobytes().hex("\\") if array.size else ""
+        if data not in self._globals:
+            self._globals[data] = f'{self._fresh("@t")} = private constant [{array.nbytes} x i8] c"{data}", align 64'
+        return Pointer(self, array.dtype, self._globals[data].partition(" ")[0])
 
     def pointer(self, address: Value, dtype: DTypeLike) -> Pointer:
         return Pointer(self, dtype, self.pure(INDEX, f"inttoptr {address} to ptr").name)
@@ -191,6 +200,12 @@ class Builder:
             following = self.pure(INDEX, f"add nsw {index}, {step}")
             counter.set(following)
             leave(following >= stop)
+
+    def block(self, index: Index, size: int, total: int) -> AbstractContextManager[Index]:
+        """A loop over one block of `range(total)`, cut into blocks of `size`."""
+        if size == 1:
+            return nullcontext(index)
+        return self.loop(index * size, self.minimum(index * size + size, total))
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Value], None]]:

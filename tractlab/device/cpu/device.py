@@ -1,6 +1,5 @@
 """The CPU as a device."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
@@ -15,7 +14,7 @@ from tractlab.device.cpu import buffers, jit
 from tractlab.device.cpu.family import Family
 from tractlab.device.cpu.program import CpuKernel, CpuProgram, Entry
 from tractlab.device.cpu.target import Target, cores, host
-from tractlab.device.cpu.threads import MAX_THREADS
+from tractlab.device.cpu.threads import MAX_THREADS, checked_threads
 from tractlab.tasks.base import Task
 from tractlab.tasks.copy import Copy
 from tractlab.tasks.pool import Pooling, Unpooling
@@ -56,10 +55,7 @@ class CpuDevice(Device):
         array[...] = _window(source, array)
 
     def default_knobs(self, task: Task, given: Knobs) -> Knobs:
-        threads = given.get("threads", self.cores)
-        if not isinstance(threads, numbers.Integral) or int(threads) < 1:
-            raise ArgumentError(f"threads must be a whole number of 1 or more, got {threads!r}")
-        limit = {"threads": min(int(threads), MAX_THREADS)}
+        limit = {"threads": checked_threads(given.get("threads", self.cores))}
         knobs = {**limit, **family(task).knobs(task, {**given, **limit}, self.target)}
         if unknown := sorted(given.keys() - knobs.keys()):
             raise ArgumentError(f"this kernel has no {' or '.join(unknown)} on the CPU; it has {', '.join(knobs)}")
@@ -86,7 +82,7 @@ class CpuDevice(Device):
             Entry(code.address(f"stage{number}"), stage.items, stage.nanoseconds, stage.local)
             for number, stage in enumerate(design.stages)
         ]
-        packed = [buffers.as_aligned(array) for array in design.pack(weights)]
+        packed = design.pack(weights)
         constants = [*(routine.address("routine") for routine in routines), *(array.ctypes.data for array in packed)]
         return CpuKernel(task, knobs, design.scratch, entries, constants, (code, routines, packed))
 

@@ -14,10 +14,13 @@ from tractlab.device.cpu.target import Target
 from tractlab.device.cpu.values import INDEX, Value
 from tractlab.tasks.base import Task
 
+BYTES_PER_NANOSECOND = 80
+"""About how fast one core moves data through its caches, for `Stage.nanoseconds`."""
+
 
 @dataclass(frozen=True)
 class Frame:
-    """What the code of a stage is given. `scratch`, `local` and the weights point at bytes, aligned to 64."""
+    """What the code of a stage is given. `scratch` and `local` point at bytes, aligned to 64."""
 
     first: Value
     last: Value
@@ -69,7 +72,7 @@ class Design:
     stages: Sequence[Stage]
     scratch: int = 0
     pack: Callable[[Sequence[Array]], Sequence[Array]] = lambda weights: ()
-    """From the task's weights to the arrays that the code reads. Those from `buffers.aligned` are not copied again."""
+    """From the task's weights to the arrays that the code reads, which the kernel keeps as they are."""
     routines: Sequence[Routine] = ()
     key: Hashable = None
     """Like a routine's, where kernels of different tasks or knobs can share their code."""

@@ -1,5 +1,6 @@
 """Typed pointers and mutable variables in generated code."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,11 @@ from tractlab.device.cpu.values import BOOL, INDEX, Index, Operand, Type, Value
 
 if TYPE_CHECKING:
     from tractlab.device.cpu.builder import Builder
+
+
+def offset(position: Sequence[Index], strides: Sequence[int]) -> Index:
+    """How many elements from the origin a position lies."""
+    return sum(index * stride for index, stride in zip(position, strides))
 
 
 class Pointer:

@@ -58,8 +58,11 @@ class CpuProgram:
             tables.append(table)
             pieces += [piece for entry in kernel.entries for piece in _jobs(entry, base, kernel.knobs["threads"])]
         jobs = np.array([job for job, _ in pieces], np.int64).reshape(-1, len(Job))
-        local = buffers.allocate(int((jobs[:, Job.THREADS] * jobs[:, Job.LOCAL_BYTES]).max(initial=0)))
-        jobs[:, Job.LOCAL] = local.ctypes.data
+        self._threads = int(jobs[:, Job.THREADS].max(initial=1))
+        # A thread keeps the same local memory through all jobs, so that its lines stay in that core's cache.
+        local_bytes = int(jobs[:, Job.LOCAL_BYTES].max(initial=0))
+        local = buffers.allocate(self._threads * local_bytes)
+        jobs[:, Job.LOCAL], jobs[:, Job.LOCAL_BYTES] = local.ctypes.data, local_bytes
         bound = np.array(bindings, np.int64)
         segments = [
             np.array(
@@ -69,7 +72,6 @@ class CpuProgram:
         ]
         self._memory = (tables, jobs, local, bound, segments)
         self._segments = [ctypes.c_void_p(segment.ctypes.data) for segment in segments]
-        self._threads = int(jobs[:, Job.THREADS].max(initial=1))
         self._slots = max((position + 1 for _, position, _ in bindings), default=0)
 
     def run(self, *buffers: Array) -> None:

@@ -9,6 +9,7 @@ Helpers are native threads that never touch the interpreter. They are started an
 """
 
 import ctypes
+import numbers
 import os
 import threading
 from enum import IntEnum
@@ -16,6 +17,7 @@ from functools import cache
 
 import numpy as np
 
+from tractlab.core.errors import ArgumentError
 from tractlab.device.cpu import buffers, jit
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.memory import Pointer
@@ -44,6 +46,12 @@ class Segment(IntEnum):
 _ROW = 16
 _ACQUIRE, _RELEASE, _NAP_LOCK, _BUSY, _JOB, _DONE, _THREAD_ROWS = 0, 1, 2, _ROW, 2 * _ROW, 2 * _ROW + 1, 3 * _ROW
 _SHARE, _ASLEEP, _LOCK, _NUMBER = range(4)
+
+
+def checked_threads(threads: object) -> int:
+    if not isinstance(threads, numbers.Integral) or int(threads) < 1:
+        raise ArgumentError(f"threads must be a whole number of 1 or more, got {threads!r}")
+    return min(int(threads), MAX_THREADS)
 
 
 def _api(name: str, result: type | None, *parameters: type) -> "ctypes._CFunctionType":

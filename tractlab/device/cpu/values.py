@@ -112,6 +112,7 @@ class Value:
     __ge__ = _arithmetic("fcmp oge", "icmp sge", "icmp uge")
     equals = _arithmetic("fcmp oeq", "icmp eq")
     differs = _arithmetic("fcmp une", "icmp ne")
+    ordered = _arithmetic("fcmp ord", "")
     unordered = _arithmetic("fcmp uno", "")
     """Whether either operand is NaN."""
 

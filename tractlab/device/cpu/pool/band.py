@@ -1,0 +1,118 @@
+"""A band of output rows, and the input rows under it."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tractlab.core.window import Axis
+from tractlab.device.cpu.memory import Pointer
+from tractlab.device.cpu.pool.fold import Fold, Partial
+from tractlab.device.cpu.pool.geometry import Geometry, divisor, taps
+from tractlab.device.cpu.pool.lines import slide
+from tractlab.device.cpu.values import Index, Value
+from tractlab.tasks.pool import Pooling
+
+UNROLLED_ROWS = 32
+"""A window with more input rows than this is folded by a loop, one output row at a time."""
+
+
+def is_looped(geometry: Geometry) -> bool:
+    return geometry.depth.axis.kernel * geometry.rows.axis.kernel > UNROLLED_ROWS
+
+
+def reach(axis: Axis, count: int) -> list[int]:
+    """The positions, from the first window's first tap, that `count` successive windows read."""
+    return sorted({out * axis.stride + tap * axis.dilation for out in range(count) for tap in range(axis.kernel)})
+
+
+class _Tap(NamedTuple):
+    position: Index
+    """Drawn into the input, so that it is always safe to read."""
+    inside: Value | None
+    """Whether it counts, unless it always may."""
+
+
+class Band:
+    """`count` output rows from row `first` of one output slice, in the plane at `x`."""
+
+    def __init__(self, task: Pooling, fold: Fold, x: Pointer, slice: Index, first: Index, count: int) -> None:
+        self._b, self._task, self._fold, self._geometry, self._x = x.builder, task, fold, Geometry.of(task), x
+        self._slice, self._first, self.count = slice, first, count
+        self._rows: dict[int, list[tuple[Pointer, list[Value]]]] = {}
+        if is_looped(self._geometry):
+            return
+        depth, rows = self._geometry.depth, self._geometry.rows
+        for (at, row), (_, layer) in itertools.product(
+            self._taps(rows.axis, first, count), self._taps(depth.axis, slice, 1)
+        ):
+            pointer = x + (layer.position * depth.x + row.position * rows.x)
+            self._rows.setdefault(at, []).append(
+                (pointer, [tap.inside for tap in (layer, row) if tap.inside is not None])
+            )
+
+    def column(self, shift: Index, at: int, lanes: int, valid: range) -> list[Partial]:
+        """For each output row, the vertical fold of the vector that is `shift + at` elements into the input rows."""
+        fold = self._fold
+        if is_looped(self._geometry):
+            return [self._looped(shift + at, lanes, valid)]
+
+        def load(pointer: Pointer, conditions: Sequence[Value]) -> Value:
+            cells = fold.load(pointer + shift + at, lanes, valid)
+            for condition in conditions:
+                cells = fold.only_if(condition, cells)
+            return cells
+
+        read = cache(lambda row: fold.all(itertools.starmap(load, self._rows.get(row, ()))))
+        return list(slide(fold, self._geometry.rows.axis, read, self.count))
+
+    def divisor(self, row: Index) -> Index:
+        """How many input rows the average of this output row counts."""
+        axes = [self._geometry.depth.axis, self._geometry.rows.axis]
+        return divisor(self._b, self._task, axes, [self._slice, self._first + row]) if self._fold.kind == "avg" else 1
+
+    def averaged(self, total: Value, rows: Index, columns: Sequence[int]) -> Value:
+        """`total` over `rows` times each lane's count of columns."""
+        b, counts = self._b, np.resize(np.array(columns, np.float64), total.lanes)
+        result: Value
+        with np.errstate(divide="ignore"):
+            if not isinstance(rows, Value):
+                result = total * b.constant((1 / (rows * counts)).tolist(), total.type)
+            elif is_looped(self._geometry):
+                result = total / (b.constant(counts.tolist(), total.type) * rows.to(total.type))
+            else:
+                most = self._geometry.depth.axis.kernel * self._geometry.rows.axis.kernel
+                shares = (1 / np.outer(range(most + 1), counts)).astype(self._fold.working)
+                result = total * (b.table(shares) + rows * total.lanes).load(total.lanes)
+        return result
+
+    def _taps(self, axis: Axis, first: Index, count: int) -> list[tuple[int, _Tap]]:
+        b, found = self._b, []
+        # Reading an edge row again changes no maximum, as long as that row belongs to the same windows.
+        may_repeat = self._fold.kind == "max" and axis.dilation == 1 and bool(axis.taps(0) and axis.taps(axis.out - 1))
+        for at in reach(axis, count):
+            position = first * axis.stride + (at - axis.before)
+            if not isinstance(position, Value):
+                found += [(at, _Tap(position, None))] if 0 <= position < axis.size else []
+                continue
+            drawn = b.maximum(position, 0) if at < axis.before else position
+            drawn = b.minimum(drawn, axis.size - 1) if axis.start(axis.out - count) + at >= axis.size else drawn
+            found.append((at, _Tap(drawn, None if may_repeat or drawn is position else drawn.equals(position))))
+        return found
+
+    def _looped(self, at: Index, lanes: int, valid: range) -> Value:
+        b, fold, (deep, layer_step, _), (high, row_step, _) = (
+            self._b,
+            self._fold,
+            self._geometry.depth,
+            self._geometry.rows,
+        )
+        total = b.variable(fold.nothing(b, lanes))
+        with b.loop(*taps(b, deep, self._slice)) as down, b.loop(*taps(b, high, self._first)) as across:
+            layer = self._slice * deep.stride - deep.before + down * deep.dilation
+            row = self._first * high.stride - high.before + across * high.dilation
+            cells = fold.load(self._x + (layer * layer_step + row * row_step) + at, lanes, valid)
+            total.set(fold.combine(cells, total.get()))
+        return total.get()

@@ -1,0 +1,65 @@
+"""A pool's axes as its loops see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tractlab.core.window import Axis
+from tractlab.device.cpu.builder import Builder
+from tractlab.device.cpu.values import Index, Value
+from tractlab.tasks.pool import Pooling
+
+
+class Dimension(NamedTuple):
+    """An axis, with its strides in the input and the output."""
+
+    axis: Axis
+    x: int
+    y: int
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Every pool as a 3-D one. The batch and channel axes have windows of one cell."""
+
+    batch: Dimension
+    channels: Dimension
+    depth: Dimension
+    rows: Dimension
+    columns: Dimension
+
+    @classmethod
+    def of(cls, task: Pooling) -> "Geometry":
+        batch, channels, *spatial = dimensions(task)
+        spatial = [dimension for dimension in spatial if dimension.axis != Axis.unit()]
+        return cls(batch, channels, *[Dimension(Axis.unit(), 1, 1)] * (3 - len(spatial)), *spatial)
+
+
+def dimensions(task: Pooling) -> list[Dimension]:
+    axes = [*map(Axis.unit, task.x.shape[:2]), *task.window]
+    return [Dimension(*entry) for entry in zip(axes, task.x.strides, task.y.strides)]
+
+
+def taps(b: Builder, axis: Axis, output: Index, *, padding: bool = False) -> tuple[Index, Index]:
+    """The start and stop of `Axis.taps`, for an output that may be known only at run time."""
+    if not isinstance(output, Value):
+        known = axis.taps(output, padding=padding)
+        return known.start, known.stop
+    low, high = (-axis.before, axis.size + axis.after) if padding else (0, axis.size)
+
+    def taps_before(position: int) -> Index:
+        distance = b.maximum(position + axis.before - output * axis.stride, 0)
+        count: Index = b.minimum((distance + (axis.dilation - 1)) // axis.dilation, axis.kernel)
+        return count
+
+    first = taps_before(low) if axis.start(0) < low else 0
+    return first, taps_before(high) if axis.start(axis.out - 1) + axis.extent > high else axis.kernel
+
+
+def divisor(b: Builder, task: Pooling, axes: Sequence[Axis], outputs: Sequence[Index]) -> Index:
+    """The part of an average's divisor that these axes give."""
+    count: Index = 1
+    for axis, output in zip(axes, outputs):
+        first, stop = taps(b, axis, output, padding=task.count_include_pad)
+        count = count * (stop - first)
+    return count

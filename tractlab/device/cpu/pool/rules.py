@@ -1,0 +1,164 @@
+"""Which strategy a pool gets on the CPU, and with which knobs.
+
+- `vector`: the lanes of a vector, and `along`: whether they lie across the `channels` or along the `width`.
+- `rows`: the output rows that share their input rows.
+- `unroll`: the output vectors, or under `spans` the outputs, that one turn of the innermost loop works on.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tractlab.core.errors import ArgumentError
+from tractlab.device.base import Knobs
+from tractlab.device.cpu.family import Design
+from tractlab.device.cpu.pool import direct, sliding, spans
+from tractlab.device.cpu.pool.band import is_looped, reach
+from tractlab.device.cpu.pool.columns import Lanes
+from tractlab.device.cpu.pool.geometry import Geometry
+from tractlab.device.cpu.pool.sliding import Sliding
+from tractlab.device.cpu.shuffles import ceil_power, floor_power
+from tractlab.device.cpu.target import Target
+from tractlab.tasks.pool import Pooling
+
+_DESIGNS = {"tiles": sliding.design, "rows": sliding.design, "spans": spans.design, "direct": direct.design}
+_SHORT_CODE, _LONG_CODE = 600, 6000
+"""In instructions, which compile at about 20 a millisecond: what the rule aims for, and what is refused."""
+_MAX_ROWS, _MAX_UNROLL = 32, 64
+_MAX_BUFFER = 1 << 26
+
+
+def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
+    return _DESIGNS[knobs["strategy"]](task, knobs, target)
+
+
+def knobs(task: Pooling, given: Knobs, target: Target) -> Knobs:
+    usable = _strategies(task, target)
+    strategy = _chosen("strategy", given, usable, usable[0])
+    if strategy == "direct":
+        return _direct(task, given, target)
+    if strategy == "spans":
+        return _spans(task, given, target)
+    settings = _sliding(task, {**given, "strategy": strategy}, target)
+    if _instructions(task, settings) > _LONG_CODE:
+        raise ArgumentError(f"rows={settings['rows']} with unroll={settings['unroll']} makes too much code; lower one")
+    return settings
+
+
+def space(task: Pooling, strategy: str | None, target: Target) -> Mapping[str, Sequence[Any]]:
+    usable = _strategies(task, target)
+    default = knobs(task, {"strategy": strategy or usable[0], "threads": 1}, target)
+    values: dict[str, Sequence[Any]] = {
+        "vector": sorted({default["vector"], max(1, default["vector"] // 2)}),
+        "unroll": sorted({1, 2, 4, 8, default["unroll"]}),
+    }
+    if "rows" in default:
+        tallest = 1 if is_looped(Geometry.of(task)) else Geometry.of(task).rows.axis.out
+        values["rows"] = sorted({min(rows, tallest) for rows in (1, 2, 3, 4, 8, default["rows"])})
+    return {"strategy": usable, **values}
+
+
+def _strategies(task: Pooling, target: Target) -> list[str]:
+    """Those that can run the task, the best first."""
+    if task.indices or not task.x.size or not task.y.size:
+        return ["direct"]
+    geometry, usable = Geometry.of(task), []
+    if _directions(task) and max(axis.extent + axis.before + axis.after for axis in task.window) < 1 << 20:
+        for strategy in ("rows",) if is_looped(geometry) else ("tiles", "rows"):
+            least = _sliding(task, {"strategy": strategy, "rows": 1, "unroll": 1, "threads": 1}, target)
+            if _instructions(task, least) < _LONG_CODE / 3 and Sliding.of(task, least).stage().local < _MAX_BUFFER:
+                usable.append(strategy)
+    rows, columns = geometry.rows.axis, geometry.columns.axis
+    if "rows" in usable and rows.kernel * geometry.depth.axis.kernel > 1 and task.window.taps > 16:
+        usable.reverse()
+    apart = all(axis.out == 1 or axis.stride >= axis.extent for axis in task.window)
+    if task.channels_last and apart and task.window.taps > 16 and task.x.shape[1] >= target.lanes // 2:
+        return ["direct", *usable]
+    if found := spans.Spans.of(task):
+        long = found.cells.shape[-1] >= target.lanes and (columns.out == 1 or columns.stride >= target.lanes)
+        usable.insert(0 if long or math.prod(task.window.out) == 1 else len(usable), "spans")
+    return [*usable, "direct"]
+
+
+def _directions(task: Pooling) -> list[str]:
+    """The ways that vectors can lie."""
+    columns, channels = Geometry.of(task).columns, task.x.shape[1] if task.channels_last else 1
+    return ["channels"] * task.channels_last + ["width"] * (columns.x == columns.y == channels)
+
+
+def _direct(task: Pooling, given: Knobs, target: Target) -> Knobs:
+    channels, widest = task.x.shape[1], target.width(direct.fold_of(task).working)
+    # Strided channels are loaded one by one, and many at a time would fight over the same cache sets.
+    lanes = _vector(given, min(widest if task.x.strides[1] == 1 else 4, floor_power(channels)), channels)
+    positions = max(1, task.y.size // max(1, channels))
+    most = 2 if task.indices else 8 if task.x.strides[1] == 1 else 1
+    unroll = _even(-(-channels // lanes), min(most, max(1, channels * positions // (lanes * given["threads"]))))
+    return {"strategy": "direct", "vector": lanes, "unroll": _chosen("unroll", given, range(1, 17), unroll)}
+
+
+def _spans(task: Pooling, given: Knobs, target: Target) -> Knobs:
+    found = spans.Spans.of(task)
+    assert found
+    run = found.cells.shape[-1]
+    lanes = _vector(given, min(target.width(found.fold(task).working), ceil_power(run)))
+    unroll = min(lanes, 16) if run <= spans.UNROLLED * lanes and found.cells.rank == 1 else 4
+    return {"strategy": "spans", "vector": lanes, "unroll": _chosen("unroll", given, range(1, 17), unroll)}
+
+
+def _sliding(task: Pooling, given: Knobs, target: Target) -> Knobs:
+    geometry, directions = Geometry.of(task), _directions(task)
+    channels, widest = task.x.shape[1], target.width(sliding.fold_of(task).working)
+    rows, columns = geometry.rows.axis, geometry.columns.axis
+    # Channels that do not fill their vectors are better left interleaved, where that takes few shuffles.
+    ragged = channels % widest and channels < (4 * widest if columns.stride == 1 else min(widest, 8))
+    along = _chosen("along", given, directions, directions[-1 if ragged else 0])
+    if along == "channels":
+        lanes = _vector(given, min(widest, floor_power(channels)), channels)
+    else:
+        padded = ((columns.out - 1) * columns.stride + columns.extent) * geometry.columns.x
+        lanes = _vector(given, min(widest, ceil_power(padded)))
+    overlap = max(0, rows.extent - rows.stride)
+    buffered = given["strategy"] == "rows"
+    height = 1 if not overlap or is_looped(geometry) else 8 if buffered else 4 if rows.stride == 1 else 2
+    settings = {"strategy": given["strategy"], "along": along, "vector": lanes, "threads": given["threads"]}
+    settings["rows"] = _chosen("rows", given, range(1, _MAX_ROWS + 1), _even(rows.out, height))
+    cells = sliding.columns_of(task, along, lanes).outputs
+    widths = [cells] * (cells <= 32 and (buffered or along == "width")) + [16, 8] * buffered + [4, 2]
+    fitting = (w for w in widths if _instructions(task, {**settings, "unroll": w}) <= _SHORT_CODE)
+    unroll = given["unroll"] if "unroll" in given else next(fitting, 1)
+    return {**settings, "unroll": _chosen("unroll", given, range(1, _MAX_UNROLL + 1), unroll)}
+
+
+def _instructions(task: Pooling, settings: Knobs) -> float:
+    """About how much code a sliding kernel has."""
+    kernel = Sliding.of(task, settings)
+    geometry, columns, weight = kernel.geometry, kernel.columns, kernel.fold.weight
+    loads = 1 if is_looped(geometry) else len(reach(geometry.rows.axis, kernel.height)) * geometry.depth.axis.kernel
+    vertical = loads * weight + kernel.height * (geometry.rows.axis.stride == 1)
+    steps = 3 * columns.axis.kernel.bit_length() if isinstance(columns, Lanes) else 3
+    total = 3 * vertical if kernel.buffered else 0
+    for cells in filter(None, kernel.pieces):
+        reads = len(columns.reads(cells))
+        taps = len(cells) * columns.axis.kernel * 2 if columns.axis.dilation > 1 else 0
+        horizontal = reads * steps + taps + len(cells) * (weight if task.kind == "lp" else 2)
+        total += horizontal if kernel.buffered else reads * vertical + kernel.height * horizontal
+    return total
+
+
+def _even(total: int, most: int) -> int:
+    """The size of the parts when `total` is cut evenly into parts of at most `most`."""
+    return -(-total // -(-total // most)) if total else 1
+
+
+def _vector(given: Knobs, default: int, most: int = 64) -> int:
+    lanes: int = _chosen("vector", given, [1 << power for power in range(7) if 1 << power <= max(1, most)], default)
+    return lanes
+
+
+def _chosen(name: str, given: Knobs, allowed: Sequence[Any], default: Any) -> Any:
+    if name not in given:
+        return default
+    if given[name] not in allowed:
+        options = f"from {allowed[0]} to {allowed[-1]}" if isinstance(allowed, range) else f"one of {allowed}"
+        raise ArgumentError(f"{name} must be {options} for this pool on the CPU, got {given[name]!r}")
+    return allowed[allowed.index(given[name])]
