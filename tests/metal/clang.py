@@ -23,7 +23,6 @@ _STRICT = (
     "-fno-caret-diagnostics",
     "-Wno-pass-failed",
     "-Werror=unknown-attributes",
-    "-Werror=c++11-long-long",
     "-Werror=vla-extension",
     "-Werror=c99-designator",
     "-Werror=c++17-extensions",
@@ -40,6 +39,7 @@ _ATTRIBUTE = re.compile(r".*warning: \[\[(\w+) ?(.*)\]\].*\n")
 _GENERIC_POINTER = re.compile(r"(?:Decl|CStyleCastExpr) .*> (.*'[^']*__generic [^'&]*\*.*)")
 _NOT_METAL = {
     "a lambda": re.compile(r"-LambdaExpr "),
+    "long long": re.compile(r"\blong long\b"),
     "a derived class": re.compile(r"-(public|protected|private) '"),
 }
 

@@ -23,12 +23,15 @@ needed = pytest.mark.skipif(not USABLE, reason="the Metal stand-ins run on x86-6
 @contextmanager
 def installed(*ahead):
     """Inside, the stand-ins can be imported, also by a self-test. Modules in the folders `ahead` come first."""
+    names = ("Metal", "objc", "metalcompute")
+    real = {name: sys.modules.pop(name) for name in names if name in sys.modules}
     try:
         with mock.patch.object(sys, "path", [*map(str, (*ahead, LIBRARIES)), *sys.path]):
             yield
     finally:
-        for name in ("Metal", "objc", "metalcompute"):
+        for name in names:
             sys.modules.pop(name, None)
+        sys.modules.update(real)
 
 
 @cache
