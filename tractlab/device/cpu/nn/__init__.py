@@ -6,9 +6,10 @@ from dataclasses import replace
 from tractlab.core.errors import UnsupportedError
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.family import Family
-from tractlab.device.cpu.nn import conv, elementwise, matmul, reduce, resample
+from tractlab.device.cpu.nn import chain, conv, elementwise, matmul, reduce, resample
 from tractlab.device.cpu.target import Target
 from tractlab.tasks.base import Task
+from tractlab.tasks.chain import Chain
 from tractlab.tasks.conv import Convolution, MatMul
 from tractlab.tasks.elementwise import Elementwise
 from tractlab.tasks.reduce import Reduction, Softmax
@@ -27,6 +28,7 @@ def _in_float32(family: Family) -> Family:
 
 FAMILIES: Mapping[type[Task], Family] = {
     Convolution: _in_float32(Family(conv.design, conv.knobs, conv.space)),
+    Chain: _in_float32(Family(chain.design)),
     MatMul: _in_float32(Family(matmul.design)),
     Elementwise: _in_float32(Family(elementwise.design)),
     Reduction: _in_float32(Family(reduce.reduction)),

@@ -57,7 +57,7 @@ def write(script: Script, layer: Layer, schedule: Schedule) -> None:
         for part in parts:
             for piece in cost.shares(len(part), pieces):
                 script.item()
-                direct.write(layer, rows, columns, part[piece.start : piece.stop])
+                direct.write_block(layer, rows, columns, part[piece.start : piece.stop])
 
 
 class Direct:
@@ -82,8 +82,11 @@ class Direct:
         self.bias = layer.bias(script)
         self._offsets: dict[tuple[int, ...], Place] = {}
 
-    def write(self, layer: Layer, rows: range, columns: range, units: range) -> None:
+    def write(self, layer: Layer, rows: range) -> None:
         """`layer` may have other places than the one that this was made for."""
+        self.write_block(layer, rows, range(layer.columns.out), range(self.units))
+
+    def write_block(self, layer: Layer, rows: range, columns: range, units: range) -> None:
         grouped, script = layer.groups > 1, self.script
         channels = len(units) * (layer.outputs if grouped else self.width)
         first = units.start * (layer.outputs if grouped else self.width)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -29,7 +29,12 @@ class Layer:
     epilogue: Formula
     x: Place
     places: tuple[Place, ...]
-    weights: int = 0
+    weights: int
+
+    @classmethod
+    def of(cls, task: Convolution, axes: Sequence[Axis], x: Place, places: Sequence[Place], weights: int = 0) -> Self:
+        inputs, outputs = task.x.shape[1] // task.groups, task.y.shape[1] // task.groups
+        return cls(axes[0], axes[1], task.groups, inputs, outputs, task.epilogue, x, tuple(places), weights)
 
     @property
     def depth(self) -> int:
@@ -78,8 +83,7 @@ def layer_of(task: Convolution) -> tuple[Layer, Batch]:
     elif rows == Axis.unit():
         views, rows = [view.transposed((2, 1, 0, 3)) for view in views], Axis.unit(task.x.shape[0])
     x, *extras, y = (image(number, view) for number, view in enumerate(views))
-    inputs, outputs = task.x.shape[1] // task.groups, task.y.shape[1] // task.groups
-    return Layer(rows, columns, task.groups, inputs, outputs, task.epilogue, x, (y, *extras)), Batch.of(views)
+    return Layer.of(task, (rows, columns), x, (y, *extras)), Batch.of(views)
 
 
 def reach(axis: Axis, outputs: range) -> range:

@@ -69,7 +69,7 @@ class Fold:
             if self.axis >= self.kept and cursor.count < self.lanes:
                 value = b.select(b.first_lanes(cursor.count, self.lanes), value, NEUTRAL[op])
             total.set(combine(total.get(), value.to(type)))
-        return (total.get() if self.axis < self.kept else b.reduce(total.get(), combine)).to(np.float32)
+        return total.get() if self.axis < self.kept else b.reduce(total.get(), combine)
 
     def design(self, emit: Callable[[Builder, Frame, Cursor], None]) -> Design:
         def every_result(b: Builder, frame: Frame) -> None:
@@ -87,7 +87,7 @@ def reduction(task: Reduction, knobs: Knobs, target: Target) -> Design:
         total = fold.total(
             b, result, task.combine, lambda at: functions.evaluate(b, task.before, [at.load(x, fold.x)], at.lanes)
         )
-        result.store(y, fold.y, functions.evaluate(b, task.after, [total], result.lanes))
+        result.store(y, fold.y, functions.evaluate(b, task.after, [total.to(np.float32)], result.lanes))
 
     return fold.design(emit)
 
@@ -99,7 +99,10 @@ def softmax(task: Softmax, knobs: Knobs, target: Target) -> Design:
         x, y = frame.operands
         peak = fold.total(b, result, "max", lambda at: at.load(x, fold.x))
         total = fold.total(b, result, "add", lambda at: functions.exp(at.load(x, fold.x) - peak))
-        scale = functions.log(total) if task.log else 1.0 / total
+        near = total.to(np.float32)
+        # The winner's log-probability is all in the digits past the sum's leading 1, which float32 drops.
+        lost = (total - near.to(np.float64)).to(np.float32)
+        scale = functions.log(near) + lost / near if task.log else 1.0 / near
         for at in fold.terms(b, result):
             shifted = at.load(x, fold.x) - peak
             at.store(y, fold.y, shifted - scale if task.log else functions.exp(shifted) * scale)
