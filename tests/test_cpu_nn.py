@@ -189,7 +189,7 @@ def test_float64_is_left_to_others():
 def test_functions_are_good_to_four_roundings(op):
     rng = np.random.default_rng(0)
     any_float = rng.integers(0, 2**32, 20000, np.uint32).view(np.float32)
-    x = np.concatenate([any_float, np.linspace(-5, 5, 20001), np.linspace(-110, 90, 20001)]).astype(np.float32)
+    x = np.concatenate([any_float, np.linspace(-5, 5, 20001), np.linspace(-110, 90, 20001)], dtype=np.float32)
     inputs = [x, (rng.standard_normal(x.size) * 8).round(1).astype(np.float32)][: 1 + (op == "pow")]
     view = View.dense("float32", x.shape)
     task = Elementwise(apply(op, *map(argument, range(len(inputs)))), (view,) * len(inputs), view)
