@@ -66,6 +66,19 @@ class DeviceArray:
         array = self.view.over(memory, -reach.start * width)
         return array if len(reach) == self.size else array.copy(order="K")
 
+    def overlaps(self, other: "DeviceArray") -> bool:
+        """Whether the bytes from its lowest element to its highest meet those of another."""
+        (memory, mine), (others, theirs) = self._extent(), other._extent()
+        shared = self.device is other.device and memory is others
+        return shared and max(mine.start, theirs.start) < min(mine.stop, theirs.stop)
+
+    def _extent(self) -> tuple[object, range]:
+        """A buffer and bytes in it. Buffers that have addresses may alias, so their bytes count from no buffer."""
+        buffer: Any = self.address.buffer
+        pointer = buffer.ctypes.data if isinstance(buffer, np.ndarray) else getattr(buffer, "pointer", None)
+        first, reach, width = (pointer or 0) + self.address.offset, self.view.reach, self.dtype.itemsize
+        return buffer if pointer is None else None, range(first + reach.start * width, first + reach.stop * width)
+
     def like(self, other: Any) -> Any:
         """The same memory as an array of `other`'s library, whose current stream then waits for our work."""
         if isinstance(other, DeviceArray):
