@@ -50,6 +50,7 @@ KERNEL {
             }
         }
     }
+    EACH(p, PIXELS) EVALUATE((Index)line * OUT_WIDTH + LESSER(first + p, OUT_WIDTH - 1), channel, sums[p]);
     EACH(p, PIXELS) {
         if (OUT_WIDTH % PIXELS == 0 || first + p < OUT_WIDTH) EMIT((Index)line * OUT_WIDTH + first + p, channel, sums[p]);
     }

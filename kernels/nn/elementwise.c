@@ -16,5 +16,7 @@ KERNEL {
         EACH(v, VECTOR) totals[v] += values[v];
     }
 #endif
-    EMIT((Index)(first / COLUMNS), (Index)(first % COLUMNS), totals);
+    const Index row = (Index)(first / COLUMNS), column = (Index)(first % COLUMNS);
+    EVALUATE(row, column, totals);
+    EMIT(row, column, totals);
 }

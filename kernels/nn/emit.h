@@ -11,12 +11,15 @@
     GATHER(name, start_ + column_ * name##_step, values_); \
     EACH(e_, VECTOR) arguments_[e_][position] = values_[e_]; }
 
-// Writes VECTOR columns of one row. `first` holds the formula's first argument, unless an operand does.
-#define EMIT(row, column, first) do { \
+// Replaces `values`, the first argument for VECTOR columns of a row unless an operand is, by the formula's results.
+// No load may pass a store, so a thread with several vectors evaluates them all before it writes any.
+#define EVALUATE(row, column, values) do { \
     const Index row_ = (row), column_ = (column); \
-    real arguments_[VECTOR][ARGUMENTS], results_[VECTOR]; \
-    EACH(e_, VECTOR) arguments_[e_][0] = (first)[e_]; \
+    real arguments_[VECTOR][ARGUMENTS]; \
+    EACH(e_, VECTOR) arguments_[e_][0] = (values)[e_]; \
     EACH_OPERAND(READ_OPERAND) \
-    EACH(e_, VECTOR) results_[e_] = formula(arguments_[e_]); \
-    OFFSET(target_, y, row_); \
-    STORE_VECTOR(y, target_ + column_ * y_step, VECTOR, results_); } while (0)
+    EACH(e_, VECTOR) (values)[e_] = formula(arguments_[e_]); } while (0)
+
+#define EMIT(row, column, values) do { \
+    OFFSET(target_, y, row); \
+    STORE_VECTOR(y, target_ + (column) * y_step, VECTOR, values); } while (0)

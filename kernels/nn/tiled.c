@@ -16,7 +16,12 @@
 #define BLOCK_COLUMNS (TILE_X * THREAD_COLUMNS)
 #define BLOCK_TERMS (TILE_Z * DEPTH)
 #define STAGE_SIZE (BLOCK_ROWS * A_PITCH + BLOCK_TERMS * B_PITCH)
+#define PASS_HEIGHT (PASS_ROWS * TILE_Y)
 #define EVEN_TERMS (PARTS * STEPS * BLOCK_TERMS == TERMS)
+
+// Rows and columns past the end repeat the last ones. Their sums are never written.
+#define KEPT_ROW(row) (ROWS % BLOCK_ROWS || THREAD_ROWS % PASS_ROWS ? LESSER(row, ROWS - 1) : (row))
+#define KEPT_COLUMN(column, last) (COLUMNS % BLOCK_COLUMNS ? LESSER(column, last) : (column))
 
 // Threads share out a tile in rows of `across` threads: each takes TURNS of its rows, and some vectors of each.
 #define TURNS(height, across) CEIL_DIV(height, THREADS / (across))
@@ -28,9 +33,16 @@
     UNROLL for (int n_ = 0, place = (int)(member % (across)) * (vector); n_ < (width) / (vector) / (across); \
                 n_++, place += (across) * (vector))
 
+#define PREFETCH_ROW(name, start) \
+    EACH(line_, CEIL_DIV(BLOCK_COLUMNS, 32)) PREFETCH(name + (start) + LESSER(left + 32 * line_, COLUMNS - 1))
 #define PREFETCH_OPERAND(name, position) if (name##_step == 1) { \
-    OFFSET(start_, name, group * ROWS + LESSER(top + m, ROWS - 1)); \
-    EACH(line_, CEIL_DIV(BLOCK_COLUMNS, 32)) PREFETCH(name + start_ + LESSER(left + 32 * line_, COLUMNS - 1)); }
+    OFFSET(start_, name, group * ROWS + KEPT_ROW(top + m)); \
+    PREFETCH_ROW(name, start_); }
+
+// This kernel waits for the one before it only once it has done all that it can do without inputs.
+FUNCTION void await_inputs(void) { PROLOGUE }
+#undef PROLOGUE
+#define PROLOGUE
 
 KERNEL {
     const Index group = GROUPS > 1 ? (Index)((Count)at.gz / PARTS) : 0, part = PARTS > 1 ? (Index)((Count)at.gz % PARTS) : 0;
@@ -38,7 +50,6 @@ KERNEL {
     const u32 member = (u32)at.lane, lane = member % 32, team = member / 32;
     const u32 team_row = team / (TILE_X / 4) % (TILE_Y / 8) * 8, team_column = team % (TILE_X / 4) * 4 * THREAD_COLUMNS;
 
-    // Rows and columns past the end repeat the last one. Their sums are never written.
     Index starts[TURNS(BLOCK_ROWS, X_ACROSS)], downs[TURNS(BLOCK_ROWS, X_ACROSS)], acrosses[TURNS(BLOCK_ROWS, X_ACROSS)];
     EACH(turn, TURNS(BLOCK_ROWS, X_ACROSS)) {
         const Index row = LESSER(top + OWN_ROW(turn, X_ACROSS), ROWS - 1);
@@ -48,7 +59,15 @@ KERNEL {
         acrosses[turn] = (Index)((Count)row % OUT_WIDTH) * STRIDE_WIDTH - PAD_WIDTH;
     }
     OFFSET(w_start, w_group, group);
+#if PREFETCH_WEIGHTS
+    // The threadgroups that share these columns share the work of bringing them into the cache.
+    const Index end = LESSER((part + 1) * STEPS * BLOCK_TERMS, TERMS);
+    _Pragma("unroll 1")
+    for (Index k = part * STEPS * BLOCK_TERMS + at.gy * THREADS + at.lane; k < end; k += CEIL_DIV(ROWS, BLOCK_ROWS) * THREADS)
+        PREFETCH_ROW(w, w_start + k * W_TERM);
+#endif
     EACH_OWN_ROW(m, turn, BLOCK_ROWS, 1) { EACH_OPERAND(PREFETCH_OPERAND) }
+    await_inputs();
 
     real sums[THREAD_ROWS][THREAD_COLUMNS];
     EACH(i, THREAD_ROWS) EACH(j, THREAD_COLUMNS) sums[i][j] = 0;
@@ -61,7 +80,7 @@ KERNEL {
             SHARED a_t *a = (SHARED a_t *)tiles + filling * STAGE_SIZE;
             SHARED b_t *b = a + BLOCK_ROWS * A_PITCH;
             EACH_OWN_VECTOR(n, BLOCK_COLUMNS, W_VECTOR, W_ACROSS) {
-                const Index column = COLUMNS % BLOCK_COLUMNS ? LESSER(left + n, W_COLUMNS - W_VECTOR) : left + n;
+                const Index column = KEPT_COLUMN(left + n, W_COLUMNS - W_VECTOR);
                 DEVICE const w_t *corner = w + (w_start + (first + OWN_ROW(0, W_ACROSS)) * W_TERM + column * W_COLUMN);
                 EACH_OWN_ROW(k, turn, BLOCK_TERMS, W_ACROSS) {
                     const Index below = turn * (THREADS / W_ACROSS) * (Index)W_TERM;
@@ -101,16 +120,21 @@ KERNEL {
             STORE_VECTOR(tiles, m * SUM_PITCH + n, RUN, sums[done + i] + j * RUN);
         }
         BARRIER();
-        EACH_OWN_VECTOR(n, BLOCK_COLUMNS, VECTOR, Y_ACROSS) EACH_OWN_ROW(m, turn, PASS_ROWS * TILE_Y, Y_ACROSS) {
-            const Index row = top + done * TILE_Y + m, column = left + n;
-            real totals[VECTOR], values[VECTOR];
-            LOAD_VECTOR(tiles, m * SUM_PITCH + n, VECTOR, totals);
-            EACH(layer, TILE_Z - 1) {
-                LOAD_VECTOR(tiles, ((layer + 1) * PASS_ROWS * TILE_Y + m) * SUM_PITCH + n, VECTOR, values);
-                EACH(v, VECTOR) totals[v] += values[v];
+        EACH_OWN_VECTOR(n, BLOCK_COLUMNS, VECTOR, Y_ACROSS) {
+            const Index first = top + done * TILE_Y, matrix = (part * GROUPS + group) * ROWS;
+            real totals[TURNS(PASS_HEIGHT, Y_ACROSS)][VECTOR], values[VECTOR];
+            EACH_OWN_ROW(m, turn, PASS_HEIGHT, Y_ACROSS) {
+                LOAD_VECTOR(tiles, m * SUM_PITCH + n, VECTOR, totals[turn]);
+                EACH(layer, TILE_Z - 1) {
+                    LOAD_VECTOR(tiles, ((layer + 1) * PASS_HEIGHT + m) * SUM_PITCH + n, VECTOR, values);
+                    EACH(v, VECTOR) totals[turn][v] += values[v];
+                }
+                EVALUATE(matrix + KEPT_ROW(first + m), KEPT_COLUMN(left + n, COLUMNS - VECTOR), totals[turn]);
             }
-            const bool inside = (ROWS % BLOCK_ROWS == 0 || row < ROWS) && (COLUMNS % BLOCK_COLUMNS == 0 || column < COLUMNS);
-            if (inside && (count == PASS_ROWS || m < count * TILE_Y)) EMIT((part * GROUPS + group) * ROWS + row, column, totals);
+            EACH_OWN_ROW(m, turn, PASS_HEIGHT, Y_ACROSS) {
+                const bool inside = KEPT_ROW(first + m) == first + m && KEPT_COLUMN(left + n, COLUMNS - VECTOR) == left + n;
+                if (inside && (count == PASS_ROWS || m < count * TILE_Y)) EMIT(matrix + first + m, left + n, totals[turn]);
+            }
         }
     }
 }

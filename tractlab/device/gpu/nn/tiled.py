@@ -14,6 +14,8 @@ from tractlab.device.gpu.nn.emit import Bound, Output, layout, part_of, real_typ
 from tractlab.device.gpu.nn.tiling import AMPERE, Sizes, Tiling
 
 _FINISH_THREADS = 128
+_CACHE_SHARE = 96 * 1024
+"""Per compute unit, the bytes of weights that the shared cache can be trusted to hold until they are read."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
     (rows, columns, terms), steps = tiling.block, tiling.steps(sizes.terms)
     staged = min(tiling.stages, steps) * tiling.stage_bytes(sizes.cell)
     pass_rows, w_vector = int(tiling.pass_rows(sizes.cell, limits)), widest_vector([w], -1)
+    asynchronous = limits.cuda_arch >= AMPERE
     # Threads lie along the terms where those are contiguous, and mostly down the rows where they are not.
     across = math.gcd(terms // sizes.x_vector, tiling.threads)
     while x.strides[-1] != 1 and across > 4 and across % 2 == 0 and 2 * tiling.threads // across <= rows:
@@ -86,9 +89,10 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
         "PARTS": tiling.parts,
         "STEPS": steps,
         **dict(zip(("A_PITCH", "B_PITCH", "SUM_PITCH"), tiling.pitches(sizes.cell))),
-        "ASYNC_COPIES": limits.cuda_arch >= AMPERE,
+        "ASYNC_COPIES": asynchronous,
         "TENSOR_CORES": sizes.cell == 2,
         "TILE_TYPE": f"f{8 * sizes.cell}",
+        "PREFETCH_WEIGHTS": asynchronous and w.strides[-1] == 1 and w.nbytes <= _CACHE_SHARE * limits.compute_units,
         "X_ORIGIN": product.origin,
         "X_VECTOR": sizes.x_vector,
         "X_ACROSS": across,
