@@ -142,7 +142,7 @@ class Builder:
         return coordinates[::-1]
 
     def tile_start(self, index: Index, size: int, total: int) -> Index:
-        """Where a tile of `size` starts. The last is drawn back to end at `total`, and redoes part of the one before."""
+        """Where a tile of `size` starts. The last is drawn back to end at `total`, and redoes part of another."""
         start: Index = self.minimum(index * size, total - size) if total % size else index * size
         return start
 

@@ -86,6 +86,11 @@ class CpuDevice(Device):
         constants = [*(routine.address("routine") for routine in routines), *(array.ctypes.data for array in packed)]
         return CpuKernel(task, knobs, design.scratch, entries, constants, (code, routines, packed))
 
+    def fuse(self, first: Task, second: Task, threads: int | None = None) -> Task | None:
+        from tractlab.device.cpu.nn.chain import fuse
+
+        return fuse(first, second, threads or self.cores, self.target)
+
     def record(self, calls: Sequence[Call]) -> Program:
         return CpuProgram(calls)
 

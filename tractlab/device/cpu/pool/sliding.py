@@ -1,7 +1,7 @@
 """The separable strategies: rows are folded vertically, and the results horizontally.
 
 `tiles` does both in registers, for small windows. `rows` keeps the vertical results of a band in a buffer, so that its
-code stays short however wide the window. The ends of a row get code of their own, and its middle is a loop with no tests.
+code stays short however wide the window. The ends of a row get their own code, and its middle is a plain loop.
 """
 
 import math
