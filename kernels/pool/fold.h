@@ -20,7 +20,7 @@ FUNCTION acc term(acc v) {
 typedef struct { real count, share; } Divisor;
 
 FUNCTION Divisor divisor_of(Index count) {
-    const Divisor divisor = {(real)count, div_real(1, (real)count)};
+    const Divisor divisor = {(real)count, rough_reciprocal((real)count)};
     return divisor;
 }
 

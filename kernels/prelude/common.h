@@ -132,6 +132,10 @@ IEEE_MAX(f64)
 IEEE_MATH(f64)
 #endif
 
+#ifndef HAS_ROUGH_RECIPROCAL
+#define rough_reciprocal(v) (1 / (v))
+#endif
+
 #define is_nan PASTE(is_nan_, REAL)
 #define less_real PASTE(less_, REAL)
 #define max_real PASTE(max_, REAL)

@@ -35,18 +35,41 @@ typedef unsigned long long u64;
 
 template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Cells { T cell[N]; };
 
-#define READ_CELLS(space, type, count, cells, from) { \
-    const Cells<type, count> whole_ = *(const Cells<type, count> *)(from); \
-    UNROLL for (int c_ = 0; c_ < (count); c_++) (cells)[c_] = whole_.cell[c_]; }
-#define WRITE_CELLS(space, type, count, to, cells) { \
-    Cells<type, count> whole_; \
-    UNROLL for (int c_ = 0; c_ < (count); c_++) whole_.cell[c_] = (cells)[c_]; \
-    *(Cells<type, count> *)(to) = whole_; }
+// The compiler splits some vector accesses to device memory into single words, so those are written out.
+template <typename T, int N> FUNCTION void read_cells(T *cells, const void *from) {
+    constexpr int bytes = sizeof(T) * N;
+    union { Cells<T, N> all; u32 word[(bytes + 3) / 4]; } v;
+    if (bytes < 8 || __isShared(from)) v.all = *(const Cells<T, N> *)from;
+    else if constexpr (bytes == 8) asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.word[0]), "=r"(v.word[1]) : "l"(from));
+    else _Pragma("unroll") for (int i = 0; i + 3 < bytes / 4; i += 4)
+        asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v.word[i]), "=r"(v.word[i + 1]), "=r"(v.word[i + 2]), "=r"(v.word[i + 3])
+                     : "l"((const u32 *)from + i));
+    _Pragma("unroll") for (int i = 0; i < N; i++) cells[i] = v.all.cell[i];
+}
+
+template <typename T, int N> FUNCTION void write_cells(void *to, const T *cells) {
+    constexpr int bytes = sizeof(T) * N;
+    union { Cells<T, N> all; u32 word[(bytes + 3) / 4]; } v;
+    _Pragma("unroll") for (int i = 0; i < N; i++) v.all.cell[i] = cells[i];
+    if (bytes < 8 || __isShared(to)) *(Cells<T, N> *)to = v.all;
+    else if constexpr (bytes == 8) asm volatile("st.global.v2.u32 [%0], {%1, %2};" :: "l"(to), "r"(v.word[0]), "r"(v.word[1]));
+    else _Pragma("unroll") for (int i = 0; i + 3 < bytes / 4; i += 4)
+        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                     :: "l"((u32 *)to + i), "r"(v.word[i]), "r"(v.word[i + 1]), "r"(v.word[i + 2]), "r"(v.word[i + 3]));
+}
+
+#define READ_CELLS(space, type, count, cells, from) { read_cells<type, count>(cells, from); }
+#define WRITE_CELLS(space, type, count, to, cells) { write_cells<type, count>(to, cells); }
 
 FUNCTION float half_to_float(u16 bits) { float v; asm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"(bits)); return v; }
 FUNCTION u16 float_to_half(float v) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(v)); return bits; }
 FUNCTION u32 float_to_bits(float v) { return __float_as_uint(v); }
 FUNCTION float bits_to_float(u32 bits) { return __uint_as_float(bits); }
+
+#define HAS_ROUGH_RECIPROCAL
+FUNCTION float rough_reciprocal(float v) { return __fdividef(1, v); }
+FUNCTION double rough_reciprocal(double v) { return 1 / v; }
 
 #define atomic_max_u32 atomicMax
 

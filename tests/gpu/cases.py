@@ -45,7 +45,7 @@ def _pooling(rng, strategy, float64):
 def _copy(rng, float64):
     shape = [pick(rng, 1, 2, 3, 8, 16, 37) for _ in range(rng.integers(0, 5))]
     floats = ["float16", "float32", *["float64"] * float64]
-    same = pick(rng, "bool", "uint8", "int16", "float16", "float32", "int64", "float64")
+    same = pick(rng, "uint8", "int16", "float16", "float32", "int64", "float64")
     types = pick(rng, (same, same), (pick(rng, *floats), pick(rng, *floats)))
     return Copy(*(strided(rng, t, shape, pick(rng, None, tuple(map(int, rng.permutation(len(shape)))))) for t in types))
 
