@@ -36,9 +36,10 @@ FUNCTION bool is_after(Axis a, Index first, Index cell) {
 }
 FUNCTION bool is_padding(Axis a, Index first, Index cell) { return is_before(a, first, cell) || is_after(a, first, cell); }
 
-// The position of `width` cells, or for padding the nearest that can be read. Loads then need no branch.
+// `cell`, or for padding the nearest from which `width` cells can be read, so that loads need no branch.
 FUNCTION Index readable(Axis a, Index first, Index cell, int width) {
-    return is_before(a, first, cell) ? 0 : is_after(a, first, cell) ? a.size - width : start_of(a, first) + cell;
+    const Index start = start_of(a, first);
+    return is_before(a, first, cell) ? -start : is_after(a, first, cell) ? a.size - width - start : cell;
 }
 
 FUNCTION Divisor divisor_at(Axis a, Index first, int i) {

@@ -10,12 +10,22 @@
 #define LEAD (CEIL_DIV(W_BEFORE, RUN) * RUN - W_BEFORE)
 #define RUNS CEIL_DIV(LEAD + W_SPAN, RUN)
 
+// The terms of one row of the block's input, from its first tap `x`.
+FUNCTION void load_row(DEVICE const x_t *x, Axis w, Index first, Index stride, PRIVATE acc *cells) {
+    EACH(q, RUNS) {
+        PRIVATE acc *run = cells + q * RUN * LANES;
+        LOAD_VECTOR(x, readable(w, first, q * RUN - LEAD, RUN) * stride, RUN * LANES, run);
+        EACH(v, RUN * LANES) run[v] = is_padding(w, first, q * RUN - LEAD) ? NEUTRAL : term(run[v]);
+    }
+}
+
 KERNEL {
     if (!at.inside) return;
     const Axis d = {D_AXIS}, h = {H_AXIS}, w = {W_AXIS};
     const Strides from = {X_STRIDES}, to = {Y_STRIDES};
     const Place place = place_of(at, CHANNELS, d, h, w);
-    x += plane_offset(place, from);
+    x += plane_offset(place, from) + start_of(d, place.depth) * from.depth + start_of(h, place.row) * from.row
+       + start_of(w, place.column) * from.column;
     y += output_offset(place, to);
 
     acc rows[H_SPAN][W_STRIP * LANES];
@@ -24,11 +34,7 @@ KERNEL {
         const Index row = readable(d, place.depth, layer, 1) * from.depth + readable(h, place.row, r, 1) * from.row;
         const bool skipped = is_padding(d, place.depth, layer) || is_padding(h, place.row, r);
         acc cells[RUNS * RUN * LANES], folded[W_STRIP];
-        EACH(q, RUNS) {
-            PRIVATE acc *run = cells + q * RUN * LANES;
-            LOAD_VECTOR(x, row + readable(w, place.column, q * RUN - LEAD, RUN) * from.column, RUN * LANES, run);
-            EACH(v, RUN * LANES) run[v] = is_padding(w, place.column, q * RUN - LEAD) ? NEUTRAL : term(run[v]);
-        }
+        load_row(x + row, w, place.column, from.column, cells);
         EACH(v, LANES) {
             SLIDE(W, cells[(LEAD + t) * LANES + v], folded[o])
             EACH(c, W_STRIP) {

@@ -15,6 +15,22 @@
 #define ALONG_JOBS (COLUMN_STRIPS * TILE_PLANES * TILE_ROWS * TILE_VECTORS)
 #define FOLDED(plane, row, column, vector) (((((plane) * TILE_ROWS + (row)) * PITCH + (column)) * TILE_VECTORS + (vector)) * LANES)
 
+// What the first pass reads and the second writes.
+#define input_t x_t
+#define output_t y_t
+#if STAGED_IN
+#define input_space SHARED
+#else
+#define input_space DEVICE
+#endif
+#if STAGED_OUT
+#define output_space SHARED
+#define OUTPUT_ORIGIN (stage + skew(target))
+#else
+#define output_space DEVICE
+#define OUTPUT_ORIGIN (y + target)
+#endif
+
 typedef struct { Index outer, plane, row, column, vector; } Strides;
 
 // Takes the next digit of a number whose digits count `size` each.
@@ -43,8 +59,10 @@ KERNEL {
     const Index row0 = GREATER(start_of(h, top), 0);
     const Index row1 = LESSER(start_of(h, top + (ROW_STRIPS - 1) * H_STRIP) + H_SPAN, h.size);
     stage_in(stage, x, source + row0 * from.row, (int)((planes - 1) * from.plane + (row1 - row0) * from.row), at.lane);
-    const Index origin = skew(source + row0 * from.row) - row0 * from.row;
     BARRIER();
+    SHARED const input_t *origin = stage + (skew(source + row0 * from.row) - row0 * from.row);
+#else
+    DEVICE const input_t *origin = x + source;
 #endif
 
     for (int job = at.lane; job < DOWN_JOBS; job += THREADS) {
@@ -53,15 +71,10 @@ KERNEL {
         const Index row = take(&digits, ROW_STRIPS) * H_STRIP, plane = (Index)digits, first = top + row;
         if (plane >= planes || vector >= vectors || row >= rows) continue;
         const Index position = TILE_COLUMNS < w.out ? CLAMP(column0 + column, 0, w.size - 1) : column;
-        const Index line = plane * from.plane + position * from.column + vector * from.vector;
+        const Index line = plane * from.plane + start_of(h, first) * from.row + position * from.column + vector * from.vector;
         acc cells[H_SPAN][LANES], strip[H_STRIP][LANES];
-        EACH(t, H_SPAN) {
-#if STAGED_IN
-            cells[t][0] = LOAD(stage, origin + line + readable(h, first, t, 1) * from.row);
-#else
-            LOAD_VECTOR(x, source + line + readable(h, first, t, 1) * from.row, LANES, cells[t]);
-#endif
-        }
+        input_space const input_t *input = origin + line;
+        EACH(t, H_SPAN) LOAD_VECTOR(input, readable(h, first, t, 1) * from.row, LANES, cells[t]);
         EACH(v, LANES) SLIDE(H, is_padding(h, first, t) ? NEUTRAL : term(cells[t][v]), strip[o][v])
         EACH(o, H_STRIP) if (has_output(h, first, o)) STORE_VECTOR(folded, FOLDED(plane, row + o, column, vector), LANES, strip[o]);
     }
@@ -73,18 +86,16 @@ KERNEL {
         const Index plane = take(&digits, TILE_PLANES), first = left + (COLUMN_STRIPS > 1 ? (Index)digits * W_STRIP : 0);
         if (plane >= planes || vector >= vectors || row >= rows || first >= w.out) continue;
         const Index line = plane * to.plane + row * to.row + first * to.column + vector * to.vector;
+        const Index column = start_of(w, first) - column0;
+        output_space output_t *output = OUTPUT_ORIGIN + line;
         const Divisor down = divisor_of(counted_taps(h, top + row));
         acc cells[W_SPAN][LANES], strip[W_STRIP][LANES];
         EACH(t, W_SPAN)
-            LOAD_VECTOR(folded, FOLDED(plane, row, readable(w, first, t, 1) - column0, vector), LANES, cells[t]);
+            LOAD_VECTOR(folded, FOLDED(plane, row, column + readable(w, first, t, 1), vector), LANES, cells[t]);
         EACH(v, LANES) SLIDE(W, is_padding(w, first, t) ? NEUTRAL : cells[t][v], strip[o][v])
         EACH(o, W_STRIP) if (has_output(w, first, o)) {
             EACH(v, LANES) strip[o][v] = finish(strip[o][v], times(down, divisor_at(w, first, o)));
-#if STAGED_OUT
-            STORE(stage, skew(target) + line + o, strip[o][0]);
-#else
-            STORE_VECTOR(y, target + line + o * to.column, LANES, strip[o]);
-#endif
+            STORE_VECTOR(output, o * to.column, LANES, strip[o]);
         }
     }
 

@@ -1,5 +1,6 @@
 """The OpenCL driver. On PoCL it runs the GPU kernels, barriers included, on a machine with no GPU."""
 
+import os
 import struct
 import threading
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,8 @@ def open_devices() -> list[Device]:
     """Every OpenCL device, real GPUs first."""
     if cl is None:
         raise DeviceError("pyopencl is not installed; run: pip install 'tractlab[opencl]'")
+    # PoCL 7 otherwise recomputes values after a barrier from threadgroup memory that may have changed.
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
     advice = "install your GPU's OpenCL driver, or for the CPU run: pip install 'pyopencl[pocl]'"
     try:
         found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
