@@ -63,10 +63,12 @@ FUNCTION float bits_to_float(u32 bits) { return as_type<float>(bits); }
 #define atomic_max_u32(pointer, value) \
     metal::atomic_fetch_max_explicit((device metal::atomic_uint *)(pointer), (u32)(value), metal::memory_order_relaxed)
 
-// Fast math deletes any path on which it can see an inf or a NaN, so these two are hidden from it.
+// Fast math deletes any path on which it can see an inf or a NaN, so these two are hidden from it, at some cost.
+#ifndef SAFE_MATH
 FUNCTION float hidden(u32 bits) { volatile u32 cell = bits; return bits_to_float(cell); }
 #define INF hidden(0x7f800000u)
 #define NOT_A_NUMBER hidden(0x7fc00000u)
+#endif
 
 #define HAS_COMPARE_F32
 FUNCTION bool is_nan_f32(float v) { return float_to_bits(v) << 1 > 0xff000000u; }

@@ -70,9 +70,10 @@ def check_opencl(source):
             raise Refused(f"error: Metal does not allow {what}")
 
 
-def compile_for_host(source):
-    """As C++ for OpenCL, with fast math."""
-    return _cached(re.sub(r'_Pragma\("unroll.*?"\)', "", source), *_STRICT, *_OPENCL, *_OBJECT, "-ffast-math")
+def compile_for_host(source, fast_math):
+    """As C++ for OpenCL, which gives threadgroup arrays their meaning."""
+    math = "-ffast-math" if fast_math else "-fno-fast-math"
+    return _cached(re.sub(r'_Pragma\("unroll.*?"\)', "", source), *_STRICT, *_OPENCL, *_OBJECT, math)
 
 
 def compile_runtime():

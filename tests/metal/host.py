@@ -15,6 +15,8 @@ EXECUTION_WIDTH = 32
 MAX_THREADS = 1024
 MAX_BUFFER_BYTES = 1 << 34
 BUFFER_BINDINGS = 31
+ALWAYS_FAST_MATH = True
+"""PyObjC's stand-in then runs the very code that metalcompute's does. That is the harder case, and halves the cost."""
 
 _BUILT_INS = {"group": -1, "lane": -2, "threads": -3}
 _DISPATCH = ctypes.CFUNCTYPE(
@@ -30,8 +32,8 @@ class Crash(BaseException):
 class Library:
     """A compiled source with one kernel function. Raises `clang.Refused`."""
 
-    def __init__(self, source):
-        code, attributes = clang.compile_for_host(source)
+    def __init__(self, source, fast_math=True):
+        code, attributes = clang.compile_for_host(source, fast_math)
         self.max_threads, self._parameters = MAX_THREADS, []
         for name, expression in attributes:
             value = eval(expression.replace("/", "//"), {}) if expression else _BUILT_INS[name]

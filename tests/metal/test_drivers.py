@@ -12,6 +12,7 @@ from tractlab.core.errors import ArgumentError, CompileError, DeviceError, OutOf
 from tractlab.core.view import View
 from tractlab.device.base import Address, Call, Slot
 from tractlab.device.check import Problem, fault, place
+from tractlab.device.gpu.device import GpuDevice
 from tractlab.device.gpu.metalbase import estimated_cores
 from tractlab.device.registry import find_device
 from tractlab.device.trial import trial, variants
@@ -47,6 +48,13 @@ def contents(device, address):
 @pytest.mark.parametrize("family", ["driver", *examples()])
 def test_every_example_is_right(gpu, family):
     result = trial(gpu, family)
+    assert result.passed and not result.faults
+
+
+@pytest.mark.parametrize("family", ["driver", *examples()])
+def test_every_example_is_right_under_safe_math(family, monkeypatch):
+    monkeypatch.setattr(host, "ALWAYS_FAST_MATH", False)
+    result = trial(GpuDevice(standin.open_device("metal").driver), family)
     assert result.passed and not result.faults
 
 

@@ -95,9 +95,11 @@ class _Device(_Object):
     def newLibraryWithSource_options_error_(self, source, options, error):
         if options._version != MTLLanguageVersion2_3:
             return None, _Error("the stand-in knows only Metal 2.3")
-        # It uses fast math even when told not to. That is the harder case, and the other stand-in shares the code.
+        fast_math = options._fast_math
+        if host.ALWAYS_FAST_MATH and not fast_math:
+            source, fast_math = source.replace("#define SAFE_MATH\n", "", 1), True
         try:
-            return _Library(host.Library(source)), _Error("Compilation succeeded with: warning: unused function")
+            return _Library(host.Library(source, fast_math)), _Error("Compilation succeeded with: warning: unused")
         except clang.Refused as refusal:
             return None, _Error(str(refusal))
 

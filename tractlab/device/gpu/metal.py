@@ -64,7 +64,7 @@ class Metal(MetalDriver):
             options.setFastMathEnabled_(False)
             # The default version follows the SDK that Python itself was built with, which may be years old.
             options.setLanguageVersion_(self._metal.MTLLanguageVersion2_3)
-            text = metalbase.STANDARD_LIBRARY + source
+            text = f"{metalbase.STANDARD_LIBRARY}#define SAFE_MATH\n{source}"
             library = self._compiled(*self._gpu.newLibraryWithSource_options_error_(text, options, None))
             function = library.newFunctionWithName_(ENTRY_POINT)
             if function is None:
