@@ -5,9 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.metal import standin
 from tractlab.core.errors import DeviceError
+from tractlab.device.registry import find_device
 
 DEVICES = os.environ.get("TRACTLAB_TEST_DEVICES", "cpu,opencl,cuda,metal,metalcompute").split(",")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    standin.offer(item)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,8 +26,6 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session", params=DEVICES)
 def device(request):
     """The name of each device that is present."""
-    from tractlab.device.registry import find_device
-
     try:
         find_device(request.param)
     except DeviceError as error:

@@ -121,6 +121,13 @@ class Device(ABC):
     def compile(self, task: Task, knobs: Knobs | None = None, weights: Sequence[Array] = ()) -> Kernel:
         return self.build(task, self.knobs(task, knobs), weights)
 
+    def fuse(self, first: Task, second: Task, threads: int | None = None) -> Task | None:
+        """One task for both, where that is faster. Only `second` reads the output of `first`, as its first input.
+
+        The new task takes their other inputs and their weights, in order.
+        """
+        return None
+
     def compile_all(self, requests: Sequence[Request]) -> list[Kernel]:
         """Devices whose compilers can work side by side override this."""
         return [self.compile(*request) for request in requests]

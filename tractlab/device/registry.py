@@ -1,10 +1,11 @@
 """Which devices this machine has, and what their names mean."""
 
 import threading
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tractlab.core.errors import DeviceError
+from tractlab.core.errors import DeviceError, TractlabWarning
 from tractlab.device.base import Device
 
 if TYPE_CHECKING:
@@ -13,11 +14,12 @@ if TYPE_CHECKING:
 GPU_APIS = ("cuda", "metal", "metalcompute", "opencl")
 """Best first."""
 
-_opened: dict[str, list[Device] | str] = {}
+_opened: dict[str, list[Device] | DeviceError] = {}
+_told: set[DeviceError] = set()
 _lock = threading.RLock()
 
 
-def _open(api: str) -> list[Device] | str:
+def _open(api: str) -> list[Device] | DeviceError:
     """The devices of one API, or why there are none."""
     with _lock:
         if api not in _opened:
@@ -25,14 +27,19 @@ def _open(api: str) -> list[Device] | str:
             try:
                 _opened[api] = module.open_devices()
             except DeviceError as error:
-                _opened[api] = str(error)
+                _opened[api] = error
         return _opened[api]
 
 
 def _best_gpu() -> Device | None:
+    from tractlab.device.selftest import SelfTestError
+
     for api in GPU_APIS:
         found = _open(api)
-        for device in () if isinstance(found, str) else found:
+        if isinstance(found, SelfTestError) and found not in _told:
+            _told.add(found)
+            warnings.warn(str(found), TractlabWarning, stacklevel=2)
+        for device in () if isinstance(found, DeviceError) else found:
             if device.kind == "gpu":
                 return device
     return None
@@ -48,21 +55,25 @@ def find_device(name: str | Device) -> Device:
             return gpu
         if api == "auto":
             return find_device("cpu")
-        reasons = (f"{api}: {why if isinstance(why := _open(api), str) else 'only CPU drivers'}" for api in GPU_APIS)
+        reasons = (
+            f"{api}: {why if isinstance(why := _open(api), DeviceError) else 'only CPU drivers'}" for api in GPU_APIS
+        )
         raise DeviceError("no GPU is available.\n" + "\n".join(reasons))
     if api not in ("cpu", *GPU_APIS) or not (index or "0").isdecimal():
         known = ", ".join(("auto", "gpu", "cpu", *GPU_APIS))
         raise DeviceError(f"device {name!r} is unknown; use one of {known}, with an optional :index")
     found = _open(api)
-    if isinstance(found, str):
-        raise DeviceError(f"device {name!r} is not available: {found}")
+    if isinstance(found, DeviceError):
+        raise DeviceError(f"device {name!r} is not available: {found}") from found
     if int(index or 0) >= len(found):
         raise DeviceError(f"device {name!r} does not exist; there is {', '.join(device.name for device in found)}")
     return found[int(index or 0)]
 
 
 def available_devices() -> list[Device]:
-    return [device for found in map(_open, ("cpu", *GPU_APIS)) if not isinstance(found, str) for device in found]
+    return [
+        device for found in map(_open, ("cpu", *GPU_APIS)) if not isinstance(found, DeviceError) for device in found
+    ]
 
 
 def devices() -> "pd.DataFrame":
@@ -70,5 +81,5 @@ def devices() -> "pd.DataFrame":
     import pandas as pd
 
     rows = [(d.name, d.kind, d.description, True, "", dict(d.limits)) for d in available_devices()]
-    rows += [(api, "gpu", "", False, why, {}) for api in GPU_APIS if isinstance(why := _open(api), str)]
+    rows += [(api, "gpu", "", False, str(why), {}) for api in GPU_APIS if isinstance(why := _open(api), DeviceError)]
     return pd.DataFrame(rows, columns=["name", "kind", "description", "available", "reason", "limits"])

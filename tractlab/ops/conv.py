@@ -178,6 +178,8 @@ def _check_inner(a: Shape, b: Shape) -> None:
 def gemm(site: Site, plan: Lowering) -> None:
     a, b = plan.floats(0), site.shape(1)
     plan.check_floats(1)
+    if a.rank != 2 and site.opset >= 29:
+        raise UnsupportedError("its kernel takes only a matrix as the first input")
     if a.rank != 2 or len(b) != 2:
         raise ArgumentError(f"it multiplies matrices, not {dims(a.shape)} and {dims(b)}")
     a, b = a.transposed((1, 0)) if site.get("transA") else a, b[::-1] if site.get("transB") else b

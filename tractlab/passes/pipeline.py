@@ -29,6 +29,8 @@ PASSES: Mapping[str, Callable[[Graph], Graph]] = {
     "merge_siblings": merge_siblings,
     "concat_in_place": concat_in_place,
 }
+NAMES = (*PASSES, "fuse_chains")
+"""The last works on steps, once they have devices."""
 
 Choice = bool | str | Collection[str] | Mapping[str, bool] | None
 
@@ -51,14 +53,14 @@ class Change:
 def chosen_passes(choice: Choice) -> frozenset[str]:
     """None or True is all, False is none, a list is just those, and a dict switches single ones off."""
     if choice is None or isinstance(choice, bool):
-        return frozenset(() if choice is False else PASSES)
+        return frozenset(() if choice is False else NAMES)
     if not isinstance(choice, Collection):
         raise ArgumentError(f"passes must be a list of names, a dict of switches or False, got {choice!r}")
     given = [choice] if isinstance(choice, str) else list(choice)
-    if unknown := [name for name in given if str(name).lower() not in PASSES]:
-        raise ArgumentError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(PASSES)}")
+    if unknown := [name for name in given if str(name).lower() not in NAMES]:
+        raise ArgumentError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(NAMES)}")
     if isinstance(choice, Mapping):
-        return frozenset(PASSES) - {name.lower() for name, wanted in choice.items() if not wanted}
+        return frozenset(NAMES) - {name.lower() for name, wanted in choice.items() if not wanted}
     return frozenset(name.lower() for name in given)
 
 

@@ -34,7 +34,11 @@ def fold_scales(graph: Graph) -> Graph:
         bias = (conv_bias(editor.site(conv), len(w)) * scale + shift).astype(np.float32)
         if (scale != 1).any():
             w = w * scale.astype(np.float32).reshape(-1, *[1] * (w.ndim - 1))
-        inputs = (conv.inputs[0], editor.constant(f"{conv.name}/weights", w), editor.constant(f"{conv.name}/bias", bias))
+        inputs = (
+            conv.inputs[0],
+            editor.constant(f"{conv.name}/weights", w),
+            editor.constant(f"{conv.name}/bias", bias),
+        )
         for node in chain:
             editor.swap(node)
         editor.swap(conv, replace(conv, inputs=inputs, outputs=(output,), origins=origins(*chain)))

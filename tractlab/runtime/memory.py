@@ -57,11 +57,11 @@ def plan_memory(steps: Sequence[Step]) -> dict[Storage, Region]:
             users[storage] = users.get(storage, 0) | 1 << index
         for storage in step.writes:
             safe.setdefault(storage, []).append(finished)
-        last |= dict.fromkeys(_touched(step), index)
+        last |= dict.fromkeys(step.storages, index)
     regions: dict[Storage, Region] = {}
     free: list[Region] = []
     for index, step in enumerate(steps):
-        planned = [storage for storage in _touched(step) if storage.constant is None and not storage.value]
+        planned = [storage for storage in step.storages if storage.constant is None and not storage.value]
         for storage in planned:
             if storage not in regions:
                 finished = reduce(and_, safe.get(storage, [0]))
@@ -69,10 +69,6 @@ def plan_memory(steps: Sequence[Step]) -> dict[Storage, Region]:
                 regions[storage].users = users.get(storage, 0)
         free += [regions[storage] for storage in planned if last[storage] == index]
     return regions
-
-
-def _touched(step: Step) -> dict[Storage, None]:
-    return dict.fromkeys((*step.reads, *step.writes, *(tensor.storage for tensor in step.tensors.values())))
 
 
 def _take(free: list[Region], storage: Storage, finished: int) -> Region:

@@ -6,15 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from tractlab.core.errors import ModelError, UnsupportedError, blame
-from tractlab.core.graph import DOMAIN, Graph, Node
+from tractlab.core.graph import Graph, Node
 from tractlab.core.view import Array, Shape
 from tractlab.device.base import Device
 from tractlab.device.registry import find_device
+from tractlab.device.selftest import family_fault
 from tractlab.ops.axes import concat_pieces
 from tractlab.ops.base import Site
 from tractlab.ops.lowering import DType, Lowering, Order, Tensor
 from tractlab.ops.registry import insists, rule
 from tractlab.passes.fallbacks import wrapper
+from tractlab.runtime.chains import fuse_chains
 from tractlab.runtime.options import Options
 from tractlab.runtime.residence import Residence, constant, fresh, layout_name
 from tractlab.runtime.steps import Job, Runner, Step, Storage
@@ -76,6 +78,8 @@ class _Draft(Lowering):
 
     def emit(self, task: Task, *operands: Tensor, weights: Sequence[Array] = ()) -> None:
         if task.outputs[0].size:
+            if self.placer.options.chosen_by_auto and (fault := family_fault(self.device, task)):
+                raise UnsupportedError(fault)
             self.jobs.append(self.placer.residence.job(self.device, task, list(operands), tuple(weights)))
 
 
@@ -85,9 +89,6 @@ class _Placer:
         self.residence, self.rooms = Residence(graph, options.threads), _Rooms(graph)
 
     def place(self, node: Node) -> None:
-        if not rule(node):
-            self._on_host(node)
-            return
         site, asked = Site.of(node, self.graph), find_device(node.place or self.options.device)
         reason = "" if asked is self.options.device else "place= put it there"
         narrowed = {SINGLE: HALF} if self.options.half else {}
@@ -103,7 +104,7 @@ class _Placer:
             reason = refusal
         if node.origins:
             raise ModelError(f"{reason}; compile with passes=False to leave it to a library")
-        self._on_host(wrapper("Reference" if insists(site) else "Library", self.graph, [node], reason))
+        self.on_host(wrapper("Reference" if insists(site) else "Library", self.graph, [node], reason))
 
     def _on_device(self, draft: _Draft, narrowed: dict[DType, DType], reason: str) -> None:
         node, lower = draft.site.node, rule(draft.site.node)
@@ -120,7 +121,7 @@ class _Placer:
         step = Step(node.op, (node,), draft.device, tuple(draft.seen), tuple(outputs), reason, layout, draft.jobs)
         self.residence.steps.append(replace(step, tensors=draft.seen | outputs))
 
-    def _on_host(self, node: Node) -> None:
+    def on_host(self, node: Node) -> None:
         inner = node.attributes["graph"].nodes
         for name in node.inputs:
             self.residence.export(name, f"{inner[0]} reads it on the host")
@@ -135,18 +136,19 @@ def place_nodes(graph: Graph, options: Options, runner: Callable[[Node], Runner]
     """The steps that leave every output in a NumPy array. `runner` opens the nodes that have no kernel."""
     placer = _Placer(graph, options, runner)
     for node in graph.nodes:
-        if node.domain == DOMAIN and not rule(node):
-            placer.place(node)
-            continue
-        with blame(node):
-            placer.place(node)
+        if rule(node):
+            with blame(node):
+                placer.place(node)
+        else:
+            placer.on_host(node)
     residence, cause = placer.residence, "it is an output of the model"
     # Every kernel goes before the first copy to the host, so that they all run as one program.
     for name in graph.outputs:
         residence.prepare_export(name, cause)
     for name in graph.outputs:
         residence.export(name, cause)
-    return _without_idle_copies([*residence.uploads, *residence.steps])
+    steps = _without_idle_copies([*residence.uploads, *residence.steps])
+    return fuse_chains(steps, residence) if "fuse_chains" in options.passes else steps
 
 
 def _without_idle_copies(steps: Sequence[Step]) -> list[Step]:
@@ -155,5 +157,5 @@ def _without_idle_copies(steps: Sequence[Step]) -> list[Step]:
     for step in reversed(steps):
         if step.nodes or not step.writes or any(storage in needed or storage.value for storage in step.writes):
             kept.append(step)
-            needed.update(step.reads, (tensor.storage for tensor in step.tensors.values()))
+            needed.update(step.storages)
     return kept[::-1]

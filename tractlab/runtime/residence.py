@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tractlab.core.graph import Graph, TensorType
+from tractlab.core.graph import Graph
 from tractlab.core.layout import Layout
 from tractlab.core.view import Array, Shape, View
 from tractlab.device.base import Device, Request
@@ -22,7 +22,9 @@ def fresh(device: Device, dtype: DType, shape: Shape, order: Order = None) -> Te
 
 def constant(device: Device, array: Array) -> Tensor:
     view = View.dense(array.dtype, array.shape)
-    return Tensor(replace(view, align=array.itemsize if device.name == "cpu" else view.align), Storage(device, view.nbytes, array))
+    return Tensor(
+        replace(view, align=array.itemsize if device.name == "cpu" else view.align), Storage(device, view.nbytes, array)
+    )
 
 
 def layout_name(view: View) -> str:
@@ -83,7 +85,7 @@ class Residence:
             return
         self.on_host.add(name)
         if tensor.storage.device is self.cpu:
-            tensor.storage.value, tensor.storage.made = name, TensorType(tensor.dtype, tensor.shape)
+            tensor.storage.value, tensor.storage.made = name, tensor.view
         else:
             self.steps.append(self._step("CopyToHost", name, tensor, cause, transfer=Transfer(tensor, upward=False)))
 

@@ -1,7 +1,6 @@
 """A graph compiled for one set of input shapes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -43,21 +42,17 @@ class Schedule:
         except IndexError:
             return Workspace(self.graph, self.steps, self.regions, self.constants)
 
-    def run(self, values: dict[str, Any]) -> list[Any]:
+    def run(self, values: dict[str, Any], resident: bool = False) -> list[Any]:
         """The outputs, in order. A workspace whose run was cut short is dropped."""
         workspace = self._borrow()
-        outputs = workspace.run(values)
+        outputs = workspace.run(values, resident)
         self._idle.append(workspace)
         return outputs
 
-    @contextmanager
-    def workspace(self) -> Iterator[Workspace]:
-        yield (workspace := self._borrow())
-        self._idle.append(workspace)
-
     def walk(self, values: dict[str, Any]) -> Iterator[Executed]:
-        with self.workspace() as workspace:
-            yield from workspace.walk(values)
+        workspace = self._borrow()
+        yield from workspace.walk(values)
+        self._idle.append(workspace)
 
 
 def _name_formulas(steps: Sequence[Step], source: Graph) -> None:
@@ -80,7 +75,7 @@ def _compile(steps: Sequence[Step]) -> None:
 def _upload_constants(steps: Sequence[Step]) -> dict[Storage, Buffer]:
     buffers: dict[Storage, Buffer] = {}
     for step in steps:
-        for storage in (*step.reads, *(tensor.storage for tensor in step.tensors.values())):
+        for storage in step.storages:
             if storage.constant is None or storage in buffers:
                 continue
             buffers[storage] = array = np.require(storage.constant, requirements="CA")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tractlab.core.graph import Node, TensorType
-from tractlab.core.view import Array
+from tractlab.core.graph import Node
+from tractlab.core.view import Array, View
 from tractlab.device.base import Device, Kernel, Request
 from tractlab.ops.lowering import Tensor
 from tractlab.tasks.base import Task
@@ -20,7 +20,7 @@ class Storage:
     constant: Array | None = None
     value: str = ""
     """The tensor whose NumPy array is this memory: an input, a library's result, or one `made` anew for each run."""
-    made: TensorType | None = None
+    made: View | None = None
 
 
 @dataclass(eq=False)
@@ -122,6 +122,18 @@ class Step:
         if self.transfer:
             return [self.transfer.tensor.storage] if self.transfer.upward else []
         return [storage for job in self.jobs for storage in job.writes]
+
+    @property
+    def storages(self) -> list[Storage]:
+        """All that it touches, even if only as a view."""
+        return list(dict.fromkeys((*self.reads, *self.writes, *(tensor.storage for tensor in self.tensors.values()))))
+
+    @property
+    def values(self) -> list[str]:
+        """The tensors that it needs, or gives, as NumPy arrays."""
+        if self.runner or self.transfer:
+            return [*self.inputs, *self.outputs]
+        return [storage.value for storage in self.storages if storage.value]
 
     def __repr__(self) -> str:
         return f"<Step {self.op} on {self.device}: {', '.join(self.sources or self.outputs)}>"

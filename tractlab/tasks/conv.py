@@ -39,9 +39,10 @@ class Convolution(Unary):
     def flops(self) -> int:
         return 2 * self.y.size * math.prod(self.weights[0][1:])
 
+    @np.errstate(all="ignore")
     def reference(self, inputs: Sequence[Array], weights: Sequence[Array] = ()) -> tuple[Array, ...]:
         n, channels = self.y.shape[:2]
-        x = inputs[0].astype(np.float64).reshape(n, self.groups, -1, *self.window.sizes)
+        x = inputs[0].astype(np.float64).reshape(n, self.groups, self.weights[0][1], *self.window.sizes)
         w = weights[0].astype(np.float64).reshape(self.groups, channels // self.groups, -1, *self.window.kernel)
         y = np.zeros((n, self.groups, channels // self.groups, *self.window.out))
         for (row, column), source, target in tap_slices(self.window):

@@ -1,0 +1,101 @@
+"""Compiles a graph once per set of input shapes, and opens the nodes that run on the host."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tractlab.core.errors import ModelError, blame
+from tractlab.core.graph import Graph, Node, TensorType
+from tractlab.device.cache import MemoryCache
+from tractlab.device.library import Library
+from tractlab.ops.base import Site
+from tractlab.ops.registry import evaluate
+from tractlab.passes.bind import bind
+from tractlab.runtime.execution import Executed
+from tractlab.runtime.options import Options
+from tractlab.runtime.schedule import Schedule
+from tractlab.runtime.steps import Runner, Step
+
+MAX_SCHEDULES = 8
+"""How many input shapes a plan keeps compiled."""
+MAX_DEPTH = 64
+"""How many times over the rest of a graph may wait for a shape."""
+
+
+class Compiler:
+    """A graph under fixed options. The values of the inputs named in `operands` count as part of the shapes."""
+
+    engine = "tractlab"
+
+    def __init__(self, graph: Graph, options: Options, operands: Collection[str] = (), depth: int = 0) -> None:
+        if depth > MAX_DEPTH:
+            raise ModelError(f"more than {MAX_DEPTH} ops in a row wait for shapes that depend on data")
+        self.graph, self.options, self.depth = graph, options, depth
+        self.operands = [name for name in graph.inputs if name in operands]
+        self.latest: Schedule | None = None
+        self._schedules: MemoryCache[Schedule] = MemoryCache(MAX_SCHEDULES)
+
+    def schedule(self, values: Mapping[str, Any]) -> Schedule:
+        """The schedule for inputs like these, which need only a shape and a type. Sequences have neither."""
+        key = [(getattr(value, "shape", None), getattr(value, "dtype", None)) for value in values.values()]
+        fixed = [values[name].tobytes() for name in self.operands]
+        self.latest = schedule = self._schedules.get((*key, *fixed), lambda: self._compile(values))
+        return schedule
+
+    def _compile(self, values: Mapping[str, Any]) -> Schedule:
+        given = {
+            name: TensorType(value.dtype, value.shape)
+            for name, value in values.items()
+            if hasattr(value, "shape") and not self.graph.type(name).container
+        }
+        graph = self.options.applied_to(replace(self.graph, types={**self.graph.types, **given}))
+        bound = bind(graph, values={name: values[name] for name in self.operands})
+        return Schedule(graph, bound, self.options, self._runner)
+
+    def _runner(self, node: Node) -> Runner:
+        graph: Graph = node.attributes["graph"]
+        if node.op == "Deferred":
+            return Compiler(graph, self.options, node.attributes["operands"], self.depth + 1)
+        if node.op == "Control":
+            from tractlab.runtime.control import Control
+
+            return Control(graph, lambda body: Compiler(body, self.options, (), self.depth + 1))
+        return _Reference(graph) if node.op == "Reference" else Library(graph, self.options.threads)
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        """The outputs for inputs that are already right, both in the graph's order."""
+        named = dict(zip(self.graph.inputs, values))
+        return self.schedule(named).run(named)
+
+    def walk(self, values: Sequence[Any]) -> Iterator[Executed]:
+        named = dict(zip(self.graph.inputs, values))
+        return self.schedule(named).walk(named)
+
+
+def unfolded(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, with those that were planned during the latest run in place of the step that waited for them."""
+    for step in steps:
+        if isinstance(step.runner, Compiler) and step.runner.latest:
+            yield from unfolded(step.runner.latest.steps)
+        else:
+            yield step
+
+
+class _Reference:
+    """One pool or Slice in NumPy, for a type or rank that has no kernel."""
+
+    engine = "numpy"
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def run(self, values: Sequence[Any]) -> Sequence[Any]:
+        graph, (node,) = self.graph, self.graph.nodes
+        with blame(node):
+            results = evaluate(Site(node, {}, {**graph.constants, **dict(zip(graph.inputs, values))}, graph.opset))
+            if results is None:
+                raise ModelError(f"it cannot run on {graph.type(node.inputs[0])}")
+        by_name = dict(zip(node.outputs, results))
+        return [np.array(by_name[name], order="C") for name in graph.outputs]
