@@ -45,10 +45,14 @@ class Scheme:
 
 
 @cache
-def scheme(outputs: int, taps: int) -> Scheme:
-    """With one output, it is the plain sum."""
+def scheme(outputs: int, taps: int, stride: int = 1) -> Scheme:
+    """With one output or one tap, it is the plain sum."""
     if outputs == 1:
         return Scheme(np.eye(taps), np.eye(taps), np.ones((1, taps)))
+    if stride > 1:
+        return _interleaved(outputs, taps, stride)
+    if taps == 1:
+        return Scheme(np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs))
     count = outputs + taps - 1
     pairs, zero = divmod(count - 1, 2)
     points = [0.0] * zero + [p * sign for p in (_POINTS if zero else _POINTS_WITHOUT_ZERO)[pairs] for sign in (1, -1)]
@@ -65,3 +69,14 @@ def scheme(outputs: int, taps: int) -> Scheme:
         if row < len(points):
             scales[row] = np.prod(points[row] - np.array(others))
     return Scheme(input, powers(taps) / scales[:, None], powers(outputs).T)
+
+
+def _interleaved(outputs: int, taps: int, stride: int) -> Scheme:
+    """A strided convolution is the sum of `stride` plain ones, each over every so many cells and taps."""
+    cells, kernel = np.eye((outputs - 1) * stride + taps), np.eye(taps)
+    phases = [scheme(outputs, len(kernel[phase::stride])) for phase in range(stride)]
+    return Scheme(
+        np.vstack([each.input @ cells[phase::stride] for phase, each in enumerate(phases)]),
+        np.vstack([each.kernel @ kernel[phase::stride] for phase, each in enumerate(phases)]),
+        np.hstack([each.output for each in phases]),
+    )

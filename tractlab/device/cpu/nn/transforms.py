@@ -15,8 +15,8 @@ from tractlab.device.cpu.nn.script import Arguments
 from tractlab.device.cpu.nn.toom import scheme
 from tractlab.device.cpu.values import FLOAT, Index, Value
 
-Shape = tuple[int, int]
-"""The outputs and the taps along one axis."""
+Shape = tuple[int, int, int]
+"""The outputs, the taps and the stride along one axis."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Forward:
         spare, v = arguments.place(2), arguments.place(3)
         down, along = scheme(*self.rows), scheme(*self.columns)
         with _tiles(b, first, last, across) as (tile, row, column):
-            row, column = row * self.rows[0] - top, column * self.columns[0] - left
+            row, column = row * (self.rows[0] * self.rows[2]) - top, column * (self.columns[0] * self.columns[2]) - left
             with b.loop(0, down.input.shape[1]) as i:
                 limit = b.select(_unsigned(row + i) < _unsigned(height), width, 0)
                 sources = [
@@ -81,8 +81,9 @@ class Backward:
                 pixels = [[output.at(row + i, j) for output in outputs] for j in columns]
                 with _vectors(b, channels, self.count) as channel:
                     sums = _times(along.output, [(source + channel).load(lanes, self.count) for source in sources])
-                    # Every point counts towards the first output or the last.
-                    stray.set(b.fma(sums[0] + sums[-1], 0.0, stray.get()))
+                    # Without a stride, every point counts towards the first output or the last.
+                    witnesses = sums[1:] if self.columns[2] > 1 else sums[-1:]
+                    stray.set(b.fma(sum(witnesses, sums[0]), 0.0, stray.get()))
                     shift = (bias + channel).load(lanes, self.count)
                     # Columns past the edge land on the last one, whose own value is stored after theirs.
                     for total, pixel in reversed(list(zip(sums, pixels))):
@@ -99,7 +100,8 @@ class Repair:
 
     def emit(self, b: Builder, arguments: Arguments) -> None:
         first, last, across, outputs, out_height, out_width = arguments.numbers(6)
-        inputs, height, width, top, left, tile_rows, tile_columns, tap_rows, tap_columns = arguments.numbers(9)
+        inputs, height, width, top, left = arguments.numbers(5)
+        tile_rows, tap_rows, row_stride, tile_columns, tap_columns, column_stride = arguments.numbers(6)
         x, (kernel, bias, patch, alarm) = arguments.place(2, self.dtype), (arguments.place(0).start for _ in range(4))
         results, taps = self.finish.read(arguments, 2), tap_rows * tap_columns
         with (
@@ -109,7 +111,8 @@ class Repair:
             b.loop(along * tile_columns, b.minimum((along + 1) * tile_columns, out_width)) as column,
         ):
             with b.loop(0, taps) as tap, b.loop(0, inputs) as channel:
-                i, j = b.lift(tap) // tap_columns + row - top, b.lift(tap) % tap_columns + column - left
+                i = b.lift(tap) // tap_columns + row * row_stride - top
+                j = b.lift(tap) % tap_columns + column * column_stride - left
                 (patch + channel * taps + tap).store(b.lift(0.0))
                 with b.when((_unsigned(i) < _unsigned(height)) & (_unsigned(j) < _unsigned(width))):
                     (patch + channel * taps + tap).store((x.at(i, j) + channel).load())

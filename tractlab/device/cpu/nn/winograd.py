@@ -36,17 +36,18 @@ def tiles(layer: Layer) -> list[tuple[int, int]]:
     axes = layer.rows, layer.columns
     if layer.groups > 1 or not layer.inputs or layer.x.strides[2] != 1:
         return []
-    if any((axis.kernel > 1 and axis.dilation > 1) or axis.stride > 1 or axis.kernel >= MAX_POINTS for axis in axes):
+    if any(axis.extent > axis.kernel or axis.kernel >= MAX_POINTS for axis in axes):
         return []
-    return _tiles(*((axis.kernel, min(axis.out, MAX_POINTS)) for axis in axes))
+    return _tiles(*((axis.kernel, axis.stride, min(axis.out, MAX_POINTS)) for axis in axes))
 
 
 @lru_cache(256)
-def _tiles(*axes: tuple[int, int]) -> list[tuple[int, int]]:
-    down, along = (
-        {size: scheme(size, taps).noise for size in range(1, 1 + (min(out, MAX_POINTS + 1 - taps) if taps > 1 else 1))}
-        for taps, out in axes
-    )
+def _tiles(*axes: tuple[int, int, int]) -> list[tuple[int, int]]:
+    def noises(taps: int, stride: int, out: int) -> dict[int, float]:
+        most = min(out, (MAX_POINTS - taps) // stride + 1) if taps > stride else 1
+        return {size: scheme(size, taps, stride).noise for size in range(1, most + 1)}
+
+    down, along = (noises(*axis) for axis in axes)
     return [(h, w) for h in down for w in along if h * w > 1 and down[h] * along[w] <= MAX_NOISE]
 
 
@@ -65,9 +66,8 @@ def schedules(layer: Layer, given: Knobs, target: Target) -> Iterator[Schedule]:
 def _counts(layer: Layer, tile: tuple[int, int]) -> tuple[int, int]:
     """How many tiles there are, and how many points each has."""
     axes = list(zip((layer.rows, layer.columns), tile))
-    return math.prod(-(-a.out // size) for a, size in axes), math.prod(
-        scheme(size, a.kernel).points for a, size in axes
-    )
+    points = math.prod(scheme(size, axis.kernel, axis.stride).points for axis, size in axes)
+    return math.prod(-(-axis.out // size) for axis, size in axes), points
 
 
 def _schedules(layer: Layer, tile: tuple[int, int], given: Knobs, target: Target) -> Iterator[Schedule]:
@@ -86,7 +86,7 @@ def _schedules(layer: Layer, tile: tuple[int, int], given: Knobs, target: Target
             weights, held = 4 * points * layer.inputs * channels, size * tile_bytes
             spilled = min(1, max(0, 2 * held / cache - 1)) * held * (1 + channels / panel)
             again = (turns - 1) * weights * min(1, max(0, 2 * (weights + held) / cache - 1))
-            images = 4 * size * math.prod(tile) * (layer.inputs + channels)
+            images = 4 * size * math.prod(tile) * (layer.rows.stride * layer.columns.stride * layer.inputs + channels)
             traffic = weights / cost.MEMORY + again / cost.SHARED_CACHE
             rest = (
                 points * transforms
@@ -104,7 +104,7 @@ def write(script: Script, layer: Layer, schedule: Schedule) -> None:
     if turned:
         x, *places = (p.by(p.strides[1], p.strides[0], p.strides[2]) for p in (layer.x, *layer.places))
         layer, tile = replace(layer, rows=layer.columns, columns=layer.rows, x=x, places=tuple(places)), tile[::-1]
-    rows, columns = (tile[0], layer.rows.kernel), (tile[1], layer.columns.kernel)
+    rows, columns = ((size, axis.kernel, axis.stride) for size, axis in zip(tile, (layer.rows, layer.columns)))
     down, along = scheme(*rows), scheme(*columns)
     (count, points), across = _counts(layer, tile), -(-layer.columns.out // tile[1])
     spread = np.kron(down.kernel, along.kernel).astype(np.float32)
@@ -124,7 +124,7 @@ def write(script: Script, layer: Layer, schedule: Schedule) -> None:
     forward = Forward(rows, columns, layer.x.dtype.char, min(lanes, layer.inputs))
     sizes, pads, outs = zip(*((axis.size, axis.before, axis.out) for axis in (layer.rows, layer.columns)))
     repair, kernel = Repair(layer.x.dtype.char, layer.finish), script.unpacked()
-    geometry = layer.inputs, *sizes, *pads, *tile, layer.rows.kernel, layer.columns.kernel
+    geometry = layer.inputs, *sizes, *pads, *rows, *columns
     for block in cost.shares(count, schedule.blocks, pixels):
         for part in cost.shares(len(panels), schedule.parts):
             script.item()
