@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tractlab.device.cpu.target import Target
 
-MEMORY = 8.0
+MEMORY = 5.5
 """Bytes per cycle from main memory, where the weights of a model are taken to be."""
 SHARED_CACHE = 16.0
 """Bytes per cycle from the last-level cache or from another core, where activations are taken to be."""

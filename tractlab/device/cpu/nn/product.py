@@ -30,6 +30,8 @@ class Product:
     pixels: int
     width: int
     finish: Finish
+    fetches: int
+    """The cache lines of the next panel to ask for at each `k`. That panel is likely still in main memory."""
 
     def emit(self, b: Builder, arguments: Arguments) -> None:
         repeats, rows, columns, depth, pace = arguments.numbers(5)
@@ -51,8 +53,8 @@ class Product:
                         value = (source + offset).load()
                         for total, weight in zip(line, weights):
                             total.set(b.fma(value, weight, total.get()))
-                    # The next panel is still in main memory, so it is fetched bit by bit while this one is used.
-                    b.pointer(ahead.get(), np.uint8).prefetch(level=2)
+                    for fetch in range(self.fetches):
+                        (b.pointer(ahead.get(), np.uint8) + fetch * LINE).prefetch(level=2)
                     ahead.set(ahead.get() + pace)
                 self._store(b, sums, counts, [Strided(o.at(repeat, row, first), o.strides[2:]) for o in outputs])
 
@@ -102,9 +104,9 @@ def multiply(
     if all(place.strides[1] == columns * place.strides[2] for place in (*sources, *outputs)):
         rows, columns = 1, rows * columns
     pixels = min(pixels, columns)
-    pace = min(LINE, -(-padded(panel.width, script.target.lanes) * SINGLE.itemsize // (rows * -(-columns // pixels))))
-    numbers = (repeats, rows, columns, panel.depth, pace)
-    script.call(Product(pixels, panel.width, finish), numbers, (offsets.by(), panel.place, *sources, *outputs))
+    pace = -(-padded(panel.width, script.target.lanes) * SINGLE.itemsize // (rows * -(-columns // pixels)))
+    routine = Product(pixels, panel.width, finish, -(-pace // LINE))
+    script.call(routine, (repeats, rows, columns, panel.depth, pace), (offsets.by(), panel.place, *sources, *outputs))
 
 
 def padded(width: int, lanes: int) -> int:
