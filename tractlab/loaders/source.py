@@ -1,5 +1,6 @@
 """Finds out what a path or some bytes hold, by content and never by suffix, and hands it to its loader."""
 
+import io
 import os
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tractlab.loaders import foreign
 from tractlab.loaders.limits import MAX_FILE_BYTES
 from tractlab.loaders.onnx import read_onnx
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | io.BufferedIOBase | onnx.ModelProto
 
 
 def read(source: Source) -> Graph:
@@ -21,6 +22,8 @@ def read(source: Source) -> Graph:
     try:
         if isinstance(source, onnx.ModelProto):
             return read_onnx(source, None)
+        if isinstance(source, io.BufferedIOBase):
+            return read(source.read())
         if isinstance(source, bytes | bytearray | memoryview):
             with blame("the bytes given"):
                 return _graph(_parse(bytes(source)), None)

@@ -53,7 +53,9 @@ def _in_order(graph: Graph, inputs: Any) -> Sequence[Any]:
     else:
         values = (inputs,)
     if len(values) != len(names):
-        raise ArgumentError(f"the model takes {len(names)} inputs ({_signature(graph)}), got {len(values)}")
+        raise ArgumentError(
+            f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({_signature(graph)}), got {len(values)}"
+        )
     return values
 
 
