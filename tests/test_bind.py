@@ -92,7 +92,8 @@ def test_folding_follows_our_slice_rule_and_truncates_division():
 
 
 def test_random_and_huge_values_are_not_folded():
-    text = "g () => (float[2] a, float[?] b, float[2] c) { a = RandomUniform<shape = [2]>() b = ConstantOfShape(n) c = Sin(w) }"
+    text = """g () => (float[2] a, float[?] b, float[2] c) {
+        a = RandomUniform<shape = [2]>() b = ConstantOfShape(n) c = Sin(w) }"""
     folded = bind(read(parsed(text, n=[2**30], w=np.float32([0, 1]))))
     assert ops(folded) == ["RandomUniform", "ConstantOfShape"]
     np.testing.assert_allclose(folded.constants["c"], np.sin([0, 1]), 1e-6)

@@ -120,7 +120,7 @@ def test_every_truncation_is_refused():
         ('y = Concat<axis = "0">(x, x)', "'axis' must be of type INT"),
         ("s = Constant<value_ints = [99999999, 99999999]>() y = ConstantOfShape(s)", "too large; the limit"),
         (
-            "y = If(x) <then_branch = a () => (float r) { r = Neg(ghost) }, else_branch = b () => (float r) { r = Neg(x) }>",
+            "y = If(x) <then_branch = a () => (r) { r = Neg(ghost) }, else_branch = b () => (r) { r = Neg(x) }>",
             "ghost",
         ),
     ],
@@ -182,7 +182,7 @@ def test_functions_that_never_end_or_explode_are_refused():
     with pytest.raises(ModelError, match="calls itself"):
         read(parsed(f"{main} {FUNCTION} F0 (a) => (b) {{ b = local.F0(a) }}"))
     doubling = (f"{FUNCTION} F{i} (a) => (c) {{ b = local.F{i + 1}(a) c = local.F{i + 1}(b) }}" for i in range(22))
-    with pytest.raises(ModelError, match="expand to .* nodes"):
+    with pytest.raises(ModelError, match=r"expand to .* nodes"):
         read(parsed(f"{main} {' '.join(doubling)}"))
 
 

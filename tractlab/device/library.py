@@ -1,7 +1,9 @@
 """Runs the ops that have no kernel here on ONNX Runtime, and those it lacks on `onnx.reference`."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from types import ModuleType
@@ -21,6 +23,8 @@ _INLINE_BYTES = 1 << 13
 
 _COPIED_BYTES = 1 << 30
 """ONNX Runtime copies constants to prepack them. Past this total they are fed as inputs, and so stay mapped."""
+
+_BRIEF_SECONDS = 0.2
 
 _SETTLED_OPSET = 21
 """An opset that every supported ONNX Runtime accepts."""
@@ -176,8 +180,30 @@ def _on_runtime(graph: Graph, threads: int | None) -> Runner:
     )
     model = model_proto(graph, external=large).SerializeToString()
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
-    names = list(graph.outputs)
-    return lambda feeds: session.run(names, feeds | fed if fed else feeds)  # type: ignore[no-any-return]
+    return _Session(session, graph, fed)
+
+
+class _Session:
+    """Python sees an interrupt only once a call returns, so a run that may be long waits on another thread."""
+
+    def __init__(self, session: Any, graph: Graph, fed: dict[str, Any]) -> None:
+        self._session, self._names, self._fed = session, list(graph.outputs), fed
+        self._loops = any(node.op == "Loop" for node in all_nodes(graph))
+        self._brief = False
+
+    def __call__(self, feeds: dict[str, Any]) -> Sequence[Any]:
+        feeds.update(self._fed)
+        if self._brief:
+            results: Sequence[Any] = self._session.run(self._names, feeds)
+            return results
+        started, control = time.perf_counter(), onnx_runtime().RunOptions()
+        with ThreadPoolExecutor(1) as worker:
+            try:
+                results = worker.submit(self._session.run, self._names, feeds, control).result()
+            finally:
+                control.terminate = True
+        self._brief = not self._loops and time.perf_counter() - started < _BRIEF_SECONDS
+        return results
 
 
 def _on_reference(graph: Graph) -> Runner:
