@@ -10,11 +10,10 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from tractlab.core.errors import ModelError, OutOfMemoryError, TractlabError
 from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
-from tractlab.ops.proto import all_nodes, element_code, model_proto, schema_of, tensor_type
+from tractlab.ops.proto import all_nodes, model_proto, schema_of, sequence_of
 
 Runner = Callable[[dict[str, Any]], Sequence[Any]]
 
@@ -143,8 +142,7 @@ def _is_native(known: TensorType) -> bool:
 def _type_of(value: Any) -> TensorType:
     if not isinstance(value, list):
         return TensorType(np.asarray(value).dtype)
-    element = helper.make_tensor_type_proto(element_code(value[0].dtype if value else np.dtype("float32")), None)
-    return tensor_type(helper.make_sequence_type_proto(element))
+    return sequence_of(value[0].dtype if value else np.dtype("float32"))
 
 
 def _oldest_opset(graph: Graph) -> int:

@@ -54,6 +54,10 @@ def type_proto(known: TensorType) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(element_code(known.dtype), known.shape)
 
 
+def sequence_of(dtype: np.dtype[Any]) -> TensorType:
+    return tensor_type(helper.make_sequence_type_proto(type_proto(TensorType(dtype))))
+
+
 @lru_cache(maxsize=4096)
 def find_schema(op: str, domain: str, version: int) -> onnx.defs.OpSchema | None:
     try:

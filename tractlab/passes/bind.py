@@ -14,6 +14,7 @@ from tractlab.core.view import Array
 from tractlab.device.library import Library, obstacle
 from tractlab.ops.base import Site
 from tractlab.ops.infer import OPERAND_SIZE, infer
+from tractlab.ops.proto import sequence_of
 from tractlab.ops.registry import evaluate, insists
 from tractlab.passes.arithmetic import calculate, partial_shape, partial_value
 from tractlab.passes.sizes import Shapes, input_types
@@ -104,16 +105,20 @@ class _Walk:
     def _control_types(self, node: Node) -> Sequence[TensorType]:
         """The sizes that a subgraph declares are hints too, so only what both branches of an If compute is kept."""
         count = len(node.outputs)
+        if node.domain:
+            return [TensorType()] * count
         if node.op == "If":
             first, second = (self._branch(node.attributes[name], count) for name in ("then_branch", "else_branch"))
             return list(map(_either, first, second))
         body = next(node.subgraphs)
-        if node.op not in ("Loop", "Scan"):
+        if node.op not in ("Loop", "Scan", "SequenceMap"):
             return [TensorType()] * count
         results = [body.type(name) for name in body.outputs[node.op == "Loop" :]]
         if len(results) != count:
             raise ModelError(f"it has {count} outputs, but its body gives {len(results)}")
-        return [TensorType(known.dtype) for known in results]
+        if node.op == "SequenceMap":
+            return [sequence_of(known.dtype) if known.dtype else TensorType() for known in results]
+        return [replace(known, shape=None) for known in results]
 
     def _branch(self, graph: Graph, count: int) -> list[TensorType]:
         if len(graph.outputs) != count:
