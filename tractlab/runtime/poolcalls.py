@@ -14,6 +14,7 @@ from tractlab.device.array import DeviceArray
 from tractlab.device.base import Device
 from tractlab.device.cpu import results
 from tractlab.device.registry import find_device
+from tractlab.device.selftest import family_fault
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.runtime import operands
 from tractlab.runtime.operands import Launcher, Settings, canonical_view, host_view, remembered
@@ -103,6 +104,9 @@ def pool_anywhere(
     operands.check_targets(given, targets, fit.outputs)
     runner = given.device if device is None else find_device(device)
     settings = _settings(runner, threads, threadgroup)
+    if str(device).strip().lower() == "auto" and family_fault(runner, fit.task):
+        runner = find_device("cpu")
+        settings = _settings(runner, threads, None)
     if reason := _refusal(runner, fit.task, settings):
         warnings.warn(f"{reason}, so this pool runs on the CPU", TractlabWarning, stacklevel=3)
         runner = find_device("cpu")

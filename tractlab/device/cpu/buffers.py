@@ -13,13 +13,13 @@ LINE = 64
 """The bytes of a cache line, and of the widest vector."""
 
 
-def allocate(nbytes: int) -> Array:
-    """Uninitialised bytes that start a cache line."""
+def allocate(nbytes: int, modulus: int = LINE, remainder: int = 0) -> Array:
+    """Uninitialised bytes whose address leaves this remainder. By default they start a cache line."""
     try:
-        memory = np.empty(nbytes + LINE, np.uint8)
+        memory = np.empty(nbytes + modulus, np.uint8)
     except (MemoryError, ValueError, OverflowError):
         raise OutOfMemoryError(f"the host has no room for {size_text(nbytes)}; use a smaller input") from None
-    start = -memory.ctypes.data % LINE
+    start = (remainder - memory.ctypes.data) % modulus
     return memory[start : start + nbytes]
 
 

@@ -132,6 +132,10 @@ class Builder:
             vector = combine(vector.pick(range(lanes // 2)), vector.pick(range(lanes // 2, lanes)))
         return vector
 
+    def opaque(self, index: Index) -> Index:
+        """The same index, hidden from LLVM's search for better loop counters, which is slow with many addresses."""
+        return self.pure(INDEX, f'call i64 asm "", "=r,0"({index}) memory(none)') if isinstance(index, Value) else index
+
     def unravel(self, index: Index, sizes: Sequence[int]) -> list[Index]:
         """The row-major coordinates of `index` in a grid of these sizes."""
         coordinates: list[Index] = []

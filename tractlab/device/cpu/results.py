@@ -55,7 +55,8 @@ def maker(view: View) -> Callable[[], Array]:
             if memory.size == nbytes and _spare.pop(address, None) is memory:
                 break
         else:
-            memory = buffers.allocate(nbytes)
+            # Large inputs start near the start of a page. A load waits for any store to the same place in another page.
+            memory = buffers.allocate(nbytes, 4096, 2048)
             address = memory.ctypes.data
         return np.asarray(_Lease(address, memory, interface))
 

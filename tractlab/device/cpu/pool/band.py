@@ -10,7 +10,7 @@ import numpy as np
 from tractlab.core.window import Axis
 from tractlab.device.cpu.memory import Pointer
 from tractlab.device.cpu.pool.fold import Fold, Partial
-from tractlab.device.cpu.pool.geometry import Geometry, divisor, taps
+from tractlab.device.cpu.pool.geometry import Geometry, taps
 from tractlab.device.cpu.pool.lines import slide
 from tractlab.device.cpu.values import Index, Value
 from tractlab.tasks.pool import Pooling
@@ -68,10 +68,22 @@ class Band:
         read = cache(lambda row: fold.all(itertools.starmap(load, self._rows.get(row, ()))))
         return list(slide(fold, self._geometry.rows.axis, read, self.count))
 
+    def prefetch(self, shift: Index, at: int) -> None:
+        """Ask for a place in each input row that the band before did not read."""
+        for layers in list(self._rows.values())[-self.count * self._geometry.rows.axis.stride :]:
+            for pointer, _ in layers:
+                (pointer + shift + at).prefetch()
+
     def divisor(self, row: Index) -> Index:
         """How many input rows the average of this output row counts."""
-        axes = [self._geometry.depth.axis, self._geometry.rows.axis]
-        return divisor(self._b, self._task, axes, [self._slice, self._first + row]) if self._fold.kind == "avg" else 1
+        b, counted, rows = self._b, self._task.count_include_pad, self._geometry.rows.axis
+        if self._fold.kind != "avg":
+            return 1
+        among = None if isinstance(row, Value) else range(row, row + rows.out - self.count + 1)
+        top, bottom = taps(b, rows, self._first + row, padding=counted, among=among)
+        front, back = taps(b, self._geometry.depth.axis, self._slice, padding=counted)
+        count: Index = (bottom - top) * (back - front)
+        return count
 
     def averaged(self, total: Value, rows: Index, columns: Sequence[int]) -> Value:
         """`total` over `rows` times each lane's count of columns."""

@@ -1,6 +1,5 @@
 """A pool's axes as its loops see them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,26 +39,20 @@ def dimensions(task: Pooling) -> list[Dimension]:
     return [Dimension(*entry) for entry in zip(axes, task.x.strides, task.y.strides)]
 
 
-def taps(b: Builder, axis: Axis, output: Index, *, padding: bool = False) -> tuple[Index, Index]:
-    """The start and stop of `Axis.taps`, for an output that may be known only at run time."""
+def taps(
+    b: Builder, axis: Axis, output: Index, *, padding: bool = False, among: range | None = None
+) -> tuple[Index, Index]:
+    """The start and stop of `Axis.taps`, for an output that may be known only at run time, to be `among` some."""
     if not isinstance(output, Value):
         known = axis.taps(output, padding=padding)
         return known.start, known.stop
     low, high = (-axis.before, axis.size + axis.after) if padding else (0, axis.size)
+    among = among or range(axis.out)
 
     def taps_before(position: int) -> Index:
         distance = b.maximum(position + axis.before - output * axis.stride, 0)
         count: Index = b.minimum((distance + (axis.dilation - 1)) // axis.dilation, axis.kernel)
         return count
 
-    first = taps_before(low) if axis.start(0) < low else 0
-    return first, taps_before(high) if axis.start(axis.out - 1) + axis.extent > high else axis.kernel
-
-
-def divisor(b: Builder, task: Pooling, axes: Sequence[Axis], outputs: Sequence[Index]) -> Index:
-    """The part of an average's divisor that these axes give."""
-    count: Index = 1
-    for axis, output in zip(axes, outputs):
-        first, stop = taps(b, axis, output, padding=task.count_include_pad)
-        count = count * (stop - first)
-    return count
+    first = taps_before(low) if axis.start(among[0]) < low else 0
+    return first, taps_before(high) if axis.start(among[-1]) + axis.extent > high else axis.kernel

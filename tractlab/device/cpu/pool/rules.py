@@ -3,14 +3,18 @@
 - `vector`: the lanes of a vector, and `along`: whether they lie across the `channels` or along the `width`.
 - `rows`: the output rows that share their input rows.
 - `unroll`: the output vectors, or under `spans` the outputs, that one turn of the innermost loop works on.
+- `prefetch`: how many bytes ahead the input is asked for.
 """
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tractlab.core.errors import ArgumentError
 from tractlab.device.base import Knobs
+from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.family import Design
 from tractlab.device.cpu.pool import direct, sliding, spans
 from tractlab.device.cpu.pool.band import is_looped, reach
@@ -22,10 +26,12 @@ from tractlab.device.cpu.target import Target
 from tractlab.tasks.pool import Pooling
 
 _DESIGNS = {"tiles": sliding.design, "rows": sliding.design, "spans": spans.design, "direct": direct.design}
-_SHORT_CODE, _LONG_CODE = 600, 6000
+_SHORT_CODE, _LONG_CODE = 750, 6000
 """In instructions, which compile at about 20 a millisecond: what the rule aims for, and what is refused."""
 _MAX_ROWS, _MAX_UNROLL = 32, 64
-_MAX_BUFFER = 1 << 26
+_MAX_BUFFER, _MAX_PREFETCH = 1 << 26, 1 << 18
+_CACHED_BYTES = 12 << 20
+"""Work larger than this is taken to come from main memory."""
 
 
 def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
@@ -55,6 +61,7 @@ def space(task: Pooling, strategy: str | None, target: Target) -> Mapping[str, S
     if "rows" in default:
         tallest = 1 if is_looped(Geometry.of(task)) else Geometry.of(task).rows.axis.out
         values["rows"] = sorted({min(rows, tallest) for rows in (1, 2, 3, 4, 8, default["rows"])})
+        values["prefetch"] = sorted({0, 2048, default["prefetch"]})
     return {"strategy": usable, **values}
 
 
@@ -69,8 +76,11 @@ def _strategies(task: Pooling, target: Target) -> list[str]:
             if _instructions(task, least) < _LONG_CODE / 3 and Sliding.of(task, least).stage().local < _MAX_BUFFER:
                 usable.append(strategy)
     rows, columns = geometry.rows.axis, geometry.columns.axis
-    if "rows" in usable and rows.kernel * geometry.depth.axis.kernel > 1 and task.window.taps > 16:
-        usable.reverse()
+    if len(usable) == 2 and rows.kernel * geometry.depth.axis.kernel > 1 and task.window.taps > 16:
+        # A wide window shares little unless its tile is tall, which takes short rows and many registers.
+        tile = _sliding(task, {"strategy": "tiles", "threads": 1}, target)
+        if tile["along"] == "channels" or target.registers < 32 or tile["rows"] < min(4, rows.out):
+            usable.reverse()
     apart = all(axis.out == 1 or axis.stride >= axis.extent for axis in task.window)
     if task.channels_last and apart and task.window.taps > 16 and task.x.shape[1] >= target.lanes // 2:
         return ["direct", *usable]
@@ -117,16 +127,59 @@ def _sliding(task: Pooling, given: Knobs, target: Target) -> Knobs:
     else:
         padded = ((columns.out - 1) * columns.stride + columns.extent) * geometry.columns.x
         lanes = _vector(given, min(widest, ceil_power(padded)))
-    overlap = max(0, rows.extent - rows.stride)
-    buffered = given["strategy"] == "rows"
-    height = 1 if not overlap or is_looped(geometry) else 8 if buffered else 4 if rows.stride == 1 else 2
-    settings = {"strategy": given["strategy"], "along": along, "vector": lanes, "threads": given["threads"]}
-    settings["rows"] = _chosen("rows", given, range(1, _MAX_ROWS + 1), _even(rows.out, height))
-    cells = sliding.columns_of(task, along, lanes).outputs
-    widths = [cells] * (cells <= 32 and (buffered or along == "width")) + [16, 8] * buffered + [4, 2]
-    fitting = (w for w in widths if _instructions(task, {**settings, "unroll": w}) <= _SHORT_CODE)
-    unroll = given["unroll"] if "unroll" in given else next(fitting, 1)
-    return {**settings, "unroll": _chosen("unroll", given, range(1, _MAX_UNROLL + 1), unroll)}
+    for height, width in _tiles(task, given["strategy"], along, lanes, target):
+        height = _chosen("rows", given, range(1, _MAX_ROWS + 1), _even(rows.out, min(height, _MAX_ROWS)))
+        settings = {
+            "strategy": given["strategy"],
+            "along": along,
+            "vector": lanes,
+            "rows": height,
+            "unroll": _chosen("unroll", given, range(1, _MAX_UNROLL + 1), min(width, _MAX_UNROLL)),
+            "prefetch": _chosen("prefetch", given, range(_MAX_PREFETCH + 1), _prefetch(task, along, height)),
+            "threads": given["threads"],
+        }
+        if _instructions(task, settings) <= _SHORT_CODE:
+            break
+    return settings
+
+
+def _tiles(task: Pooling, strategy: str, along: str, lanes: int, target: Target) -> Iterator[tuple[int, int]]:
+    """Pairs of `rows` and `unroll`, the best first. The first whose code is short enough is taken."""
+    geometry, cells = Geometry.of(task), sliding.columns_of(task, along, lanes).outputs
+    rows, columns = geometry.rows.axis, geometry.columns.axis
+    overlap = rows.extent > rows.stride and not is_looped(geometry)
+    if strategy == "rows":
+        heights = [1] if not overlap else [8, 4, 2] if along == "width" or rows.kernel > 16 else [4, 2]
+        yield from itertools.product(heights, [min(cells, 32), 16, 8, 4, 2])
+    elif along == "width":
+        if rows.out * cells <= 40 and rows.out * min(cells, 3) <= 2 * target.registers:
+            yield rows.out, cells  # With a whole plane in one tile, no address or border is left to run time.
+        long = geometry.rows.x * task.x.dtype.itemsize > 1024
+        height = 1 if not overlap else 2 if rows.stride > 1 or long else 4 if rows.kernel <= 3 else 8
+        yield from itertools.product(range(height, min(height, 2) - 1, -2), [min(cells, 8), 4, 2])
+    else:
+        height = 1 if not overlap else 4 if rows.stride == 1 else 2
+        width = 4 if columns.stride == 1 or task.x.shape[1] <= 2 * lanes else 1
+        shapes = [(height, width), (min(height, 2), width), (min(height, 2), min(width, 2))]
+        yield from (shape for shape in shapes if _crowding(task, *shape) <= 9)
+    yield 1 + overlap, 1
+    yield 1, 1
+
+
+def _crowding(task: Pooling, height: int, width: int) -> int:
+    """The most pixels of a tile that fall in one set of the first-level cache, which has 8 or 12 ways."""
+    (rows, row_step, _), (columns, step, _) = Geometry.of(task).rows, Geometry.of(task).columns
+    offsets = (row * row_step + column * step for row in reach(rows, height) for column in reach(columns, width))
+    return max(Counter(offset * task.x.dtype.itemsize % 4096 // LINE for offset in offsets).values())
+
+
+def _prefetch(task: Pooling, along: str, height: int) -> int:
+    """Hardware foresees long runs from a cache, but neither short rows read side by side nor enough of main memory."""
+    rows = Geometry.of(task).rows
+    band = min(_MAX_PREFETCH, abs(height * rows.axis.stride * rows.x * task.x.dtype.itemsize))
+    if task.nbytes > _CACHED_BYTES:
+        return max(2048, band)
+    return 2048 if along == "width" and task.nbytes > 1 << 19 else 0
 
 
 def _instructions(task: Pooling, settings: Knobs) -> float:
@@ -135,7 +188,7 @@ def _instructions(task: Pooling, settings: Knobs) -> float:
     geometry, columns, weight = kernel.geometry, kernel.columns, kernel.fold.weight
     loads = 1 if is_looped(geometry) else len(reach(geometry.rows.axis, kernel.height)) * geometry.depth.axis.kernel
     vertical = loads * weight + kernel.height * (geometry.rows.axis.stride == 1)
-    steps = 3 * columns.axis.kernel.bit_length() if isinstance(columns, Lanes) else 3
+    steps = 3 * (columns.axis.kernel - 1).bit_length() if isinstance(columns, Lanes) else 3
     total = 3 * vertical if kernel.buffered else 0
     for cells in filter(None, kernel.pieces):
         reads = len(columns.reads(cells))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 from tractlab.device.base import Knobs
+from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import BYTES_PER_NANOSECOND, Design, Frame, Stage
 from tractlab.device.cpu.memory import Pointer, offset
@@ -41,12 +42,15 @@ def columns_of(task: Pooling, along: str, lanes: int) -> Columns:
 @dataclass(frozen=True)
 class Sliding:
     task: Pooling
+    fold: Fold
     columns: Columns
     buffered: bool
     height: int
     """The output rows of a band."""
     width: int
     """The output cells of one turn of the loop along a row."""
+    prefetch: int
+    """How many bytes ahead the input is asked for, or 0."""
     threads: int
 
     @classmethod
@@ -54,15 +58,20 @@ class Sliding:
         geometry, columns = Geometry.of(task), columns_of(task, knobs["along"], knobs["vector"])
         height = 1 if is_looped(geometry) else min(knobs["rows"], geometry.rows.axis.out)
         width = -(-knobs["unroll"] // columns.period) * columns.period
-        return cls(task, columns, knobs["strategy"] == "rows", height, width, knobs["threads"])
+        return cls(
+            task,
+            fold_of(task),
+            columns,
+            knobs["strategy"] == "rows",
+            height,
+            width,
+            knobs["prefetch"],
+            knobs["threads"],
+        )
 
     @cached_property
     def geometry(self) -> Geometry:
         return Geometry.of(self.task)
-
-    @cached_property
-    def fold(self) -> Fold:
-        return fold_of(self.task)
 
     @cached_property
     def turns(self) -> int:
@@ -103,8 +112,14 @@ class Sliding:
         return -(-_LONG_ROW // (self.width * self.block)) if long and not self.buffered else max(1, self.turns)
 
     @cached_property
+    def bands(self) -> int:
+        """The bands of one item: all, where there are enough planes for the threads to share."""
+        return self.outer[-1] if math.prod(self.outer[:-1]) >= 16 * self.threads else 1
+
+    @cached_property
     def grid(self) -> list[int]:
-        return [*self.outer, -(-self.turns // self.stretch) or 1, -(-self.vectors // self.block)]
+        *slices, bands = self.outer
+        return [*slices, bands // self.bands, -(-self.turns // self.stretch) or 1, -(-self.vectors // self.block)]
 
     @property
     def _cell_bytes(self) -> int:
@@ -120,14 +135,19 @@ class Sliding:
     def _emit(self, b: Builder, frame: Frame) -> None:
         geometry, (x, y) = self.geometry, map(self.fold.operand, frame.operands)
         with b.loop(frame.first, frame.last) as item:
-            n, plane, slice, number, stretch, block = b.unravel(item, self.grid)
-            first = b.tile_start(number, self.height, geometry.rows.axis.out)
-            band = Band(self.task, self.fold, x + offset([n, plane], self.task.x.strides), slice, first, self.height)
-            corner = y + offset([n, plane, slice, first], [*self.task.y.strides[:2], geometry.depth.y, geometry.rows.y])
-            if self.buffered:
-                self._through_buffer(b, band, corner, block, frame.local.view(self.fold.working))
-            else:
-                self._in_registers(b, band, corner, stretch, block)
+            n, plane, slice, bands, stretch, block = b.unravel(item, self.grid)
+            source = x + offset([n, plane], self.task.x.strides)
+            target = y + offset([n, plane, slice], [*self.task.y.strides[:2], geometry.depth.y])
+            with b.block(bands, self.bands, self.outer[-1]) as number:
+                first = b.opaque(b.tile_start(number, self.height, geometry.rows.axis.out))
+                band, corner = (
+                    Band(self.task, self.fold, source, slice, first, self.height),
+                    target + first * geometry.rows.y,
+                )
+                if self.buffered:
+                    self._through_buffer(b, band, corner, block, frame.local.view(self.fold.working))
+                else:
+                    self._in_registers(b, band, corner, stretch, block)
 
     def _in_registers(self, b: Builder, band: Band, corner: Pointer, stretch: Index, block: Index) -> None:
         columns = self.columns
@@ -135,12 +155,14 @@ class Sliding:
 
         def tile(cells: range, shift: Index) -> None:
             with self._channels(b, block) as (_, channel):
-                column = cache(partial(self._column, band, shift * (columns.axis.stride * columns.x_step) + channel))
+                read_at = b.opaque(shift * (columns.axis.stride * columns.x_step) + channel)
+                write_at = b.opaque(shift * columns.y_step + channel)
+                column = cache(partial(self._column, band, read_at))
                 lines = [self._line(lambda cell, row=row: column(cell)[row]) for row in range(self.height)]
                 results = zip(*(columns.results(b, self.fold, line, cells) for line in lines))
                 for cell, totals in zip(cells, results):
                     for (row, divisor), total in zip(rows, totals):
-                        self._store(band, row + (shift * columns.y_step + channel), cell, total, divisor)
+                        self._store(band, row + write_at, cell, total, divisor)
 
         self._along_row(b, stretch, tile)
 
@@ -151,8 +173,8 @@ class Sliding:
 
         def keep(cell: int, shift: Index) -> None:
             with self._channels(b, block) as (vector, channel):
-                place = origin + (shift * cell_step + vector * lanes)
-                for row, total in enumerate(self._column(band, shift * columns.x_step + channel, cell)):
+                place = origin + b.opaque(shift * cell_step + vector * lanes)
+                for row, total in enumerate(self._column(band, b.opaque(shift * columns.x_step + channel), cell)):
                     (place + (row * row_step + cell * cell_step)).store(self._present(b, total))
 
         for cell in {columns.inputs[0], columns.inputs[-1]}:
@@ -167,10 +189,10 @@ class Sliding:
 
             def tile(cells: range, shift: Index) -> None:
                 with self._channels(b, block) as (vector, channel):
-                    start = source + (shift * (columns.axis.stride * cell_step) + vector * lanes)
+                    start = source + b.opaque(shift * (columns.axis.stride * cell_step) + vector * lanes)
                     line = self._line(cache(lambda cell: (start + cell * cell_step).load(lanes)))
                     for cell, total in zip(cells, columns.results(b, self.fold, line, cells)):
-                        self._store(band, target + (shift * columns.y_step + channel), cell, total, divisor)
+                        self._store(band, target + b.opaque(shift * columns.y_step + channel), cell, total, divisor)
 
             self._along_row(b, 0, tile)
 
@@ -200,7 +222,11 @@ class Sliding:
 
     def _column(self, band: Band, shift: Index, cell: int) -> Sequence[Partial]:
         columns = self.columns
-        return band.column(shift, columns.origin + cell * columns.x_step, columns.lanes, columns.valid(cell))
+        at, itemsize = columns.origin + cell * columns.x_step, self.task.x.dtype.itemsize
+        cells_per_line = max(1, LINE // (columns.x_step * itemsize))
+        if self.prefetch and (cell - columns.inputs.start) % min(cells_per_line, self.width * columns.axis.stride) == 0:
+            band.prefetch(shift, at + self.prefetch // itemsize)
+        return band.column(shift, at, columns.lanes, columns.valid(cell))
 
     def _line(self, read: Line) -> Line:
         return lambda cell: read(cell) if cell in self.columns.inputs else None
