@@ -20,7 +20,7 @@ import pandas as pd
 import tractlab as tl
 from tests.real_models import LIGHT, light, open_model
 from tractlab.core.errors import DeviceError, UnsupportedError
-from tractlab.core.match import mismatch
+from tractlab.core.match import TOLERANCE
 from tractlab.measure.peers import model_runner
 from tractlab.measure.timer import race
 
@@ -34,6 +34,8 @@ FILES = {
 DEFAULT = ("inception_v3", "resnet18", "ultraface", "yunet", "resnet50", "squeezenet")
 """No rule or constant of the kernels was set by looking at the last two."""
 RIVALS = ("onnxruntime", "openvino")
+LEAST_SCALE = 0.01
+"""ONNX Runtime's Sigmoid is only good to 1e-7, which is all of a detector's score map where it sees nothing."""
 
 FIRST_RUN = """
 import json, resource, sys, time
@@ -69,10 +71,10 @@ def measure(name, threads, peers, budget):
             runners[peer] = model_runner(peer, source, inputs, threads)
         except (DeviceError, UnsupportedError) as error:
             print(f"{name}: {error}", file=sys.stderr)
-    pairs = list(zip(plan.run(inputs).values(), runners["onnxruntime"].outputs()))
-    for got, expected in pairs:
-        if problem := mismatch(got, expected):
-            sys.exit(f"{name} differs from ONNX Runtime: {problem}")
+    pairs = zip(plan.run(inputs).values(), runners["onnxruntime"].outputs(), strict=True)
+    error = np.max([abs(got - expected).max() / max(abs(expected).max(), LEAST_SCALE) for got, expected in pairs])
+    if not error <= TOLERANCE["float32"]:
+        sys.exit(f"{name} differs from ONNX Runtime by {error:.1e} of an output's largest value")
     contenders = {"tractlab": lambda: plan.run(inputs)} | {peer: runner.call for peer, runner in runners.items()}
     timings = race(contenders, budget, idle=True)
     leads = {peer: timings[peer].over(timings["tractlab"]).median for peer in runners}
@@ -81,7 +83,7 @@ def measure(name, threads, peers, budget):
         **{f"{engine}_ms": timings[engine].median * 1e3 for engine in ("tractlab", *peers) if engine in timings},
         "over_best_rival": min(leads[peer] for peer in RIVALS if peer in leads),
         "over_tract": leads.get("tract"),
-        "error": f"{max(abs(got - expected).max() / abs(expected).max() for got, expected in pairs):.0e}",
+        "error": f"{error:.0e}",
         "library_steps": sum(step.engine != "tractlab" for step in plan.steps),
     }
 
