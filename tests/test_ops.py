@@ -85,7 +85,7 @@ CASES = [
     ),
     case("MatMul", normal(2, 3, 5), normal(5), fed=2),
     *(
-        case("Resize", X, None, floats(1, 1, 1.7, 0.6), mode=mode, coordinate_transformation_mode=transform)
+        case("Resize", X, None, floats(1, 1, 1.7, 0.63), mode=mode, coordinate_transformation_mode=transform)
         for mode in ("nearest", "linear")
         for transform in MODES
     ),

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -113,7 +114,7 @@ def test_a_walk_reads_each_tensor_in_its_logical_shape(device):
 
 def test_a_long_chain_needs_two_buffers():
     names = ["x", *(f"t{index}" for index in range(20))]
-    plan = checked_plan([node("Tanh", a, b) for a, b in zip(names, names[1:])], X, passes=False)
+    plan = checked_plan([node("Tanh", a, b) for a, b in pairwise(names)], X, passes=False)
     assert plan.peak_bytes == {"cpu": 2 * X["x"].nbytes}
 
 

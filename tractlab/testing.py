@@ -69,7 +69,7 @@ def op_model(
     outputs: int = 1,
     opset: int = OPSET,
 ) -> tuple[Model, dict[str, Array]]:
-    """A model of one op, and what to feed it. The first `inputs` arrays are fed, the rest are constants, None is omitted."""
+    """A model of one op, and what to feed it. The first `inputs` arrays are fed and the rest are constants."""
     names = ["" if array is None else f"x{index}" for index, array in enumerate(arrays)]
     named = {name: np.asarray(array) for name, array in zip(names, arrays) if name}
     fed = {name: named.pop(name) for name in names[:inputs] if name}

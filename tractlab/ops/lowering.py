@@ -50,7 +50,7 @@ class Tensor:
 
     def reshaped(self, shape: Sequence[int]) -> Self | None:
         view = self.view.reshaped(shape)
-        return view and replace(self, view=view)
+        return replace(self, view=view) if view else None
 
     def unsqueezed(self, axis: int) -> Self:
         shape, strides = list(self.shape), list(self.view.strides)

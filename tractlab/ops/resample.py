@@ -59,7 +59,7 @@ def _coordinates(mode: str, size: int, length: int, scale: np.float32) -> Array:
     if mode in ("half_pixel", "pytorch_half_pixel"):
         return (x + 0.5) / scale - 0.5
     if mode == "half_pixel_symmetric":
-        return np.asarray(size / 2 * (1 - length / (scale * size)) + (x.astype(np.float64) + 0.5) / scale - 0.5)
+        return np.asarray(size / 2 * (1 - length / (scale * size)) + (x + 0.5) / scale - 0.5)
     if mode == "align_corners":
         return x * (size - 1) / (length - 1)
     if mode in ("asymmetric", "tf_half_pixel_for_nn"):

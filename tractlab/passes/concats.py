@@ -1,4 +1,4 @@
-"""Lets the producers of a Concat's inputs write straight into its output. The attribute `in_place` lists those inputs."""
+"""Lets the producers of a Concat's inputs write straight into its output. Its attribute `in_place` lists them."""
 
 from dataclasses import replace
 

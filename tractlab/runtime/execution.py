@@ -42,7 +42,7 @@ class _Kernels:
         self.names = [storage.value for storage in slots]
         self.made = [(storage.value, maker(storage.made)) for storage in slots if storage.made]
         calls: list[Call] = []
-        ends = []
+        ends: list[int] = []
         for step, earlier in zip(steps, waits(steps)):
             after = tuple(sorted(ends[index] for index in earlier))
             for job in step.jobs:

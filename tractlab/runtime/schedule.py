@@ -78,7 +78,7 @@ def _upload_constants(steps: Sequence[Step]) -> dict[Storage, Buffer]:
         for storage in step.storages:
             if storage.constant is None or storage in buffers:
                 continue
-            buffers[storage] = array = np.require(storage.constant, requirements="CA")
+            buffers[storage] = array = np.require(storage.constant, requirements=["C", "A"])
             if storage.device.name != "cpu":
                 buffers[storage] = storage.device.allocate(array.nbytes)
                 storage.device.write(Address(buffers[storage]), array)

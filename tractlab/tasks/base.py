@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tractlab.core.view import Array, Shape, View
 
-FLOATS = (np.dtype("float16"), np.dtype("float32"), np.dtype("float64"))
+FLOATS: tuple[np.dtype[Any], ...] = (np.dtype("float16"), np.dtype("float32"), np.dtype("float64"))
 
 
 @dataclass(frozen=True)
