@@ -1,6 +1,6 @@
 """Loads and runs seeded mutations of small models under caps on memory and time: `python -m tests.fuzz COUNT [FIRST]`.
 
-Each must give a result or a TractlabError. They run in a child process, so that a crash names its seed and the rest go on.
+Each must give a result or a TractlabError. They run in a child process, so a crash names its seed and the rest go on.
 """
 
 import faulthandler

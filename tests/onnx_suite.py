@@ -1,9 +1,8 @@
 """ONNX's own node cases through `tl.backend`.
 
-`python -m tests.onnx_suite` rewrites docs/ops.md, and `python -m tests.onnx_suite DEVICE` lists the failures on a device.
+`python -m tests.onnx_suite` rewrites docs/ops.md, and `python -m tests.onnx_suite DEVICE` lists the failures on one.
 """
 
-import re
 import sys
 import warnings
 from collections import defaultdict
@@ -22,8 +21,8 @@ from tractlab.device.library import onnx_runtime
 from tractlab.ops.registry import RULES
 
 PAGE = Path(__file__).parents[1] / "docs/ops.md"
-UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
-"""These spell out log(1 + tiny), which rounds to 0 in the graph's type, and yet expect the exact value."""
+WRONG_CASE = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+"""It expects the divisor to count what `ceil_mode` adds past the padding. Ours and ONNX Runtime's do not."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def outcome(case, device):
 
 def ours(outcomes):
     """The failures in which no library had a part."""
-    failed = (found for found in outcomes if found.failure and not UNREACHABLE.match(found.name))
+    failed = (found for found in outcomes if found.failure and found.name != WRONG_CASE)
     return {found.name: found.failure[:300] for found in failed if found.engines <= {"tractlab", "numpy"}}
 
 
@@ -82,7 +81,7 @@ def page(outcomes):
     by_op, failures = defaultdict(list), defaultdict(list)
     for found in outcomes:
         by_op[found.op].append(found)
-        if found.failure and not UNREACHABLE.match(found.name):
+        if found.failure and found.name != WRONG_CASE:
             libraries = " and ".join(sorted(found.engines - {"tractlab"})) or "tractlab"
             failures[libraries, found.failure.partition(":")[0]].append(found.name)
     plain, engines = (
@@ -97,26 +96,26 @@ def page(outcomes):
     lines = [
         "# Which op runs where",
         "",
-        f"`python -m tests.onnx_suite` writes this page from the node cases of onnx {onnx.__version__}, run on `cpu` with",
-        f"ONNX Runtime {onnx_runtime().__version__} installed. {sum(not found.failure for found in plain):,} of the "
+        f"`python -m tests.onnx_suite` writes this page from the node cases of onnx {onnx.__version__}, run on `cpu`",
+        f"with ONNX Runtime {onnx_runtime().__version__} installed. {sum(not found.failure for found in plain):,} of the "
         f"{len(plain):,} cases whose inputs and outputs are plain NumPy",
         f"numbers pass, and {sum(not found.failure for found in outcomes):,} of all {len(outcomes):,}.",
         "",
         "A node runs on tractlab's kernels where one fits its types and attributes, else on ONNX Runtime, else on",
-        "`onnx.reference`. `plan.table()` gives the engine and the reason for each step of your own model. The suite passes",
-        "weights and most operands as inputs, so it sends more to the libraries than a real model does.",
+        "`onnx.reference`. `plan.table()` gives the engine and the reason for each step of your own model. The suite",
+        "passes weights and most operands as inputs, so it sends more to the libraries than a real model does.",
         "[Models](models.md#tflite) lists the TFLite ops.",
         "",
         "## Cases that fail",
         "",
-        "Cases of random ops expect NumPy's own random numbers, and those of DFT and STFT allow less than float32's rounding.",
+        "Random ops are expected to give NumPy's own numbers, and DFT and STFT to beat float32's rounding.",
         "",
         "| Engine | Fault | Cases |",
         "|---|---|---|",
         *(f"| {engine} | {fault} | {_wrapped(names)} |" for (engine, fault), names in sorted(failures.items())),
         "",
-        "No engine that computes in the graph's own type can pass the following, since they spell out `log(1 + tiny)` and",
-        f"expect the exact value: {_wrapped(f.name for f in outcomes if f.failure and UNREACHABLE.match(f.name))}.",
+        f"One more case fails because its expected value is wrong. {_wrapped([WRONG_CASE])}",
+        "counts the cells that `ceil_mode` adds past the padding in its divisor, and tractlab and ONNX Runtime do not.",
         "",
         "## Cases by op and engine",
         "",

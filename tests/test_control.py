@@ -72,7 +72,7 @@ def test_our_rules_hold_two_subgraphs_deep(device):
 def test_an_interrupt_stops_an_endless_loop(op):
     model = parsed(
         f"""g ({ROW} x, int64 trips) => ({ROW} y) {{ y = Loop(trips, , x) <body =
-            b (int64 i, bool going, {ROW} s) => (bool more, {ROW} next) {{ more = Identity(going) next = {op}(s) }}> }}"""
+            b (int64 i, bool going, {ROW} s) => (bool going, {ROW} next) {{ next = {op}(s) }}> }}"""
     )
     plan = tl.load(model).compile(device="cpu")
     expected = plan.run([X[0], 2])["y"]

@@ -74,7 +74,8 @@ def _refusal(site: Site) -> UnsupportedError | None:
 def _runner(node: Node, graph: Graph) -> str:
     if insists(Site.of(node, graph)):
         return "Reference"
-    return "Control" if any(_holds_insisting(body, graph.constants) for body in node.subgraphs) else "Library"
+    ours = not node.domain and any(_holds_insisting(body, graph.constants) for body in node.subgraphs)
+    return "Control" if ours else "Library"
 
 
 def _holds_insisting(body: Graph, outer: Mapping[str, Array]) -> bool:
@@ -150,6 +151,7 @@ def _runs(graph: Graph, nodes: Sequence[Node], kinds: Mapping[Node, str]) -> lis
         level = max((levels[graph.producers[name]] for name in node.reads if name in graph.producers), default=0)
         levels[node] = level + (level % 2 != (kinds.get(node) == "Library"))
     runs: list[list[Node]] = []
-    for level, members in itertools.groupby(sorted(nodes, key=levels.__getitem__), levels.__getitem__):
-        runs += [list(members)] if level % 2 else ([node] for node in members)
+    for level, group in itertools.groupby(sorted(nodes, key=levels.__getitem__), levels.__getitem__):
+        members = list(group)
+        runs += [members] if level % 2 else ([node] for node in members)
     return runs

@@ -13,6 +13,7 @@ from tractlab.device.library import Library
 from tractlab.ops.base import Site
 from tractlab.ops.registry import evaluate
 from tractlab.passes.bind import bind
+from tractlab.runtime.control import Control
 from tractlab.runtime.execution import Executed
 from tractlab.runtime.options import Options
 from tractlab.runtime.schedule import Schedule
@@ -59,8 +60,6 @@ class Compiler:
         if node.op == "Deferred":
             return Compiler(graph, self.options, node.attributes["operands"], self.depth + 1)
         if node.op == "Control":
-            from tractlab.runtime.control import Control
-
             return Control(graph, lambda body: Compiler(body, self.options, (), self.depth + 1))
         return _Reference(graph) if node.op == "Reference" else Library(graph, self.options.threads)
 

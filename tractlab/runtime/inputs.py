@@ -11,7 +11,7 @@ from tractlab.core.errors import ArgumentError, OutOfMemoryError, blame
 from tractlab.core.graph import Dim, Graph, TensorType
 from tractlab.core.text import dims
 from tractlab.core.view import Array
-from tractlab.ops.proto import tensor_type
+from tractlab.ops.proto import tensor_type, type_proto
 
 _DLPACK_HOSTS = (1, 3)
 """DLPack's codes for ordinary and for pinned host memory."""
@@ -207,19 +207,29 @@ def seeded(graph: Graph) -> dict[str, Any]:
     rng, inputs = np.random.default_rng(0), {}
     sizes: dict[Dim, int] = {}
     for name in graph.inputs:
-        known = graph.type(name)
-        if known.container or known.dtype is None or known.shape is None:
-            raise ArgumentError(f"input {name!r} is {known}, so no values can be made up for it; pass inputs or shapes")
-        shape = [
-            size if isinstance(size, int) else sizes.get(size, _default_size(axis, known.shape))
-            for axis, size in enumerate(known.shape)
-        ]
-        sizes |= {old: new for old, new in zip(known.shape, shape) if isinstance(old, str)}
-        try:
-            inputs[name] = _random(rng, known.dtype, shape)
-        except MemoryError:
-            raise OutOfMemoryError(f"input {name!r} of shape {dims(shape)} does not fit in memory") from None
+        with blame(f"input {name!r}"):
+            inputs[name] = _made_up(graph.type(name), rng, sizes)
     return inputs
+
+
+def _made_up(known: TensorType, rng: np.random.Generator, sizes: dict[Dim, int]) -> Any:
+    """`sizes` gathers what each named dimension has been given, so that the inputs agree."""
+    proto = type_proto(known)
+    if proto.HasField("optional_type"):
+        return _made_up(tensor_type(proto.optional_type.elem_type), rng, sizes)
+    if proto.HasField("sequence_type"):
+        return [_made_up(tensor_type(proto.sequence_type.elem_type), rng, sizes) for _ in range(2)]
+    if known.dtype is None or known.shape is None:
+        raise ArgumentError(f"no values can be made up for {known}; pass inputs or shapes")
+    shape = [
+        size if isinstance(size, int) else sizes.get(size, _default_size(axis, known.shape))
+        for axis, size in enumerate(known.shape)
+    ]
+    sizes |= {old: new for old, new in zip(known.shape, shape) if isinstance(old, str)}
+    try:
+        return _random(rng, known.dtype, shape)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(f"shape {dims(shape)} does not fit in memory") from None
 
 
 def _default_size(axis: int, shape: Sequence[Dim]) -> int:
