@@ -55,8 +55,8 @@ class Cuda:
         self.ordinal, self._device = ordinal, check(cu.cuDeviceGet(ordinal))
         self.name = f"cuda:{ordinal}" if ordinal else "cuda"
         self.description = check(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode().strip()
-        self._api = check(cu.cuDriverGetVersion())
-        self.version = f"CUDA {self._api // 1000}.{self._api % 1000 // 10}, NVRTC {compiler_version()}"
+        api = check(cu.cuDriverGetVersion())
+        self.version = f"CUDA {api // 1000}.{api % 1000 // 10}, NVRTC {compiler_version()}"
         self.limits = Limits(
             max_threads=self._attribute("MAX_THREADS_PER_BLOCK"),
             shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
@@ -64,6 +64,8 @@ class Cuda:
             max_buffer_bytes=check(cu.cuDeviceTotalMem(self._device)),
             cuda_arch=10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR"),
         )
+        self.overlap = self.limits.cuda_arch >= 90 and api >= 12030
+        """Whether programs recorded from now on hide each kernel's launch behind the kernel before it."""
         self.context = Context(self._device)
         self._pool: Any = None
         self._opening = threading.Lock()
@@ -102,7 +104,7 @@ class Cuda:
             return check(cu.cuModuleGetFunction(module.value, ENTRY_POINT.encode())), module
 
     def record(self, dispatches: Sequence[Dispatch]) -> Program:
-        return CudaProgram(self.context, dispatches, overlap=self.limits.cuda_arch >= 90 and self._api >= 12030)
+        return CudaProgram(self.context, dispatches, self.overlap)
 
     def lend(self, memory: Memory, stream: int | None) -> None:
         """Make another library's `stream` wait for all work started here so far."""
