@@ -64,12 +64,9 @@ class CpuProgram:
         local = buffers.allocate(self._threads * local_bytes)
         jobs[:, Job.LOCAL], jobs[:, Job.LOCAL_BYTES] = local.ctypes.data, local_bytes
         bound = np.array(bindings, np.int64)
-        segments = [
-            np.array(
-                [self._crew.board, jobs[run.start :].ctypes.data, len(run), bound.ctypes.data, len(bound)], np.int64
-            )
-            for run in _segments([nanoseconds for _, nanoseconds in pieces])
-        ]
+        head, tail = [self._crew.board, self._threads], [bound.ctypes.data, len(bound)]
+        runs = _segments([nanoseconds for _, nanoseconds in pieces])
+        segments = [np.array([*head, jobs[run.start :].ctypes.data, len(run), *tail], np.int64) for run in runs]
         self._memory = (tables, jobs, local, bound, segments)
         self._segments = [ctypes.c_void_p(segment.ctypes.data) for segment in segments]
         self._slots = max((position + 1 for _, position, _ in bindings), default=0)

@@ -20,13 +20,13 @@ import numpy as np
 from tractlab.core.errors import ArgumentError
 from tractlab.device.cpu import buffers, jit
 from tractlab.device.cpu.builder import Builder
-from tractlab.device.cpu.memory import Pointer
+from tractlab.device.cpu.memory import Pointer, Variable
 from tractlab.device.cpu.target import host
 from tractlab.device.cpu.values import INDEX, Index, Type, Value
 
 MAX_THREADS = 256
-_SPINS = 6000
-"""How many pauses, of 10 to 40 ns, a thread waits before it sleeps."""
+_SPINS, _YIELD_EVERY = 6000, 256
+"""How many pauses, of 10 to 40 ns, a thread waits before it sleeps, and between offers of its core to others."""
 
 
 class Job(IntEnum):
@@ -38,13 +38,16 @@ class Job(IntEnum):
 class Segment(IntEnum):
     """The int64 fields of what one native call runs. A binding is a table entry's address, a slot and an offset."""
 
-    BOARD, JOBS, JOB_COUNT, BINDINGS, BINDING_COUNT = range(5)
+    BOARD, THREADS, JOBS, JOB_COUNT, BINDINGS, BINDING_COUNT = range(6)
 
 
 # The board that all threads share is made of rows of 128 bytes, so that no two share a cache line: three, then one
 # for each thread. A share is `threads << 32 | front << 16 | back`, which lets one swap claim a chunk of a live job.
 _ROW = 16
-_ACQUIRE, _RELEASE, _NAP_LOCK, _BUSY, _JOB, _DONE, _THREAD_ROWS = 0, 1, 2, _ROW, 2 * _ROW, 2 * _ROW + 1, 3 * _ROW
+_ACQUIRE, _RELEASE, _YIELD, _NAP_LOCK = range(4)
+_BUSY, _WANTED = _ROW, _ROW + 1
+_JOB, _DONE = 2 * _ROW, 2 * _ROW + 1
+_THREAD_ROWS = 3 * _ROW
 _SHARE, _ASLEEP, _LOCK, _NUMBER = range(4)
 
 
@@ -78,8 +81,13 @@ class Crew:
         self.threads = 1
         self._hiring = threading.Lock()
         self._board[:] = 0
-        for field, name in ((_ACQUIRE, "PyThread_acquire_lock_timed"), (_RELEASE, "PyThread_release_lock")):
-            self._board[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+        functions = {
+            _ACQUIRE: ctypes.pythonapi.PyThread_acquire_lock_timed,
+            _RELEASE: ctypes.pythonapi.PyThread_release_lock,
+            _YIELD: ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield,
+        }
+        for field, function in functions.items():
+            self._board[field] = ctypes.cast(function, ctypes.c_void_p).value
         self._board[_NAP_LOCK] = _held_lock()
 
     def grow(self, threads: int) -> None:
@@ -111,8 +119,13 @@ def _source() -> str:
     with b.function("run", np.int64, np.uint8) as (segment, arrays):
         _bind(b, segment, arrays)
         board, jobs = (segment + Segment.BOARD).follow(np.int64), (segment + Segment.JOBS).follow(np.int64)
+        threads = (segment + Segment.THREADS).load()
+        with b.when(threads > 1):  # These helpers stay awake through the jobs that do not need them.
+            (board + _WANTED).atomic("xchg", threads)
         with b.loop(0, (segment + Segment.JOB_COUNT).load()) as index:
             _run_job(b, board, jobs + index * len(Job))
+        with b.when(threads > 1):
+            (board + _WANTED).atomic("xchg", 0)
     return str(b)
 
 
@@ -148,9 +161,8 @@ def _run_job(b: Builder, board: Pointer, job: Pointer) -> None:
         spins = b.variable(0)
         with b.repeat() as leave:
             leave((board + _DONE).atomic_load().equals(threads * chunks))
-            _pause(b)
-            spins.set(spins.get() + 1)
-            with b.when(spins.get() > _SPINS):  # The helper may be waiting for this very core.
+            _pause(b, board, spins)
+            with b.when(spins.get() > _SPINS):
                 _sleep(b, board, board + _NAP_LOCK, 20)
         (board + _BUSY).atomic("xchg", 0)
 
@@ -181,9 +193,8 @@ def _helper(b: Builder, row: Pointer) -> None:
         with b.when(_is_open(share)):
             b.call("work", None, board, number, share >> 32)
             spins.set(0)
-        _pause(b)
-        spins.set(spins.get() + 1)
-        with b.when(spins.get() > _SPINS):
+        _pause(b, board, spins)
+        with b.when(spins.get() > _SPINS), b.when((board + _WANTED).atomic_load() <= number):
             spins.set(0)
             (row + _ASLEEP).atomic("xchg", 1)
             # Whoever clears the flag decides: a caller that does will release the lock, which must then be taken.
@@ -214,7 +225,11 @@ def _sleep(b: Builder, board: Pointer, lock: Pointer, microseconds: int) -> None
     b.call(acquire, Type("i", 32), lock.follow(np.uint8), b.lift(microseconds), "i32 0")
 
 
-def _pause(b: Builder) -> None:
+def _pause(b: Builder, board: Pointer, spins: Variable) -> None:
+    spins.set(spins.get() + 1)
+    # The scheduler often wakes a helper on its caller's core, where plain spinning would hold up the one it waits for.
+    with b.when((spins.get() % _YIELD_EVERY).equals(0)):
+        b.call((board + _YIELD).follow(np.uint8), Type("i", 32))
     if b.target.x86:
         b.call("llvm.x86.sse2.pause", None)
     else:
