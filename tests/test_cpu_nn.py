@@ -197,6 +197,15 @@ def test_functions_are_good_to_four_roundings(op):
     np.testing.assert_allclose(run(task, *inputs), expected, rtol=4 * 2.0**-23, atol=2.0**-148)
 
 
+@pytest.mark.parametrize("exponent", [1, 2, 3, 4, 0.5, -0.5, 0.75, -0.75])
+def test_constant_powers(exponent):
+    x = np.array([0.0, -0.0, 1, -1, 0.3, -7, 1e-8, 1e9, np.inf, -np.inf, np.nan], np.float32)
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype(np.float64), np.full(x.shape, exponent, np.float64))
+    got = run(Elementwise(apply("pow", IDENTITY, exponent), (View.of(x),), View.dense("float32", x.shape)), x)
+    np.testing.assert_allclose(got, expected, rtol=3e-7)
+
+
 def test_long_sums_lose_nothing():
     x = np.full(3_000_000, 0.1, np.float32)
     task = Reduction(View.of(x), View.dense("float32", (1,)), "add", IDENTITY)

@@ -13,6 +13,8 @@ from tractlab.tasks.formula import IDENTITY, apply, argument
 _RELU = apply("max", IDENTITY, 0)
 _ALIGNED_CHANNELS = 8
 """Pieces of a multiple of this many channels keep the alignment that vector loads need."""
+_NARROW_CHANNELS = 16
+"""Narrower pieces, such as a detector's heads, gain more by filling a vector together than alignment is worth."""
 
 
 def merge_siblings(graph: Graph) -> Graph:
@@ -27,7 +29,8 @@ def merge_siblings(graph: Graph) -> Graph:
         if len(family) > 1:
             for node in family:
                 editor.swap(node)
-            editor.swap(family[0], *_merged(editor, family))
+            aligned_first = sorted(family, key=lambda node: editor.shape(node.inputs[1])[0] % _ALIGNED_CHANNELS > 0)
+            editor.swap(family[0], *_merged(editor, aligned_first))
     return editor.finish()
 
 
@@ -36,7 +39,8 @@ def _may_merge(editor: Editor, node: Node) -> bool:
     output, w = node.outputs[0], editor.shape(node.inputs[1])
     plain = len(node.inputs) <= EXTRAS and node.attributes.get("group", 1) == 1 and max(w[2:]) == 1
     joined = any(reader.op == "Concat" for reader in editor.graph.consumers.get(output, ()))
-    return plain and w[0] % _ALIGNED_CHANNELS == 0 and not joined and output not in editor.graph.results
+    fitting = w[0] % _ALIGNED_CHANNELS == 0 or w[0] < _NARROW_CHANNELS
+    return plain and fitting and not joined and output not in editor.graph.results
 
 
 def _merged(editor: Editor, family: Sequence[Node]) -> tuple[Node, Node]:

@@ -34,6 +34,8 @@ def evaluate(b: Builder, formula: Formula, arguments: Sequence[Value], lanes: in
                     return clamped
         if op == "pow" and isinstance(power := operands[1], float) and power in (1, 2, 3, 4):
             return math.prod([values[0]] * (int(power) - 1), start=values[0])
+        if op == "pow" and isinstance(power := operands[1], float) and abs(power) in (0.5, 0.75):
+            return _root_power(values[0], power)
         return PRIMITIVES[op](*values)
 
     leaves: Sequence[Operand] = arguments
@@ -96,6 +98,14 @@ def power(base: Value, exponent: Value) -> Value:
     result = b.select(odd, b.intrinsic("copysign", size, base), size)
     result = b.select((base < 0.0) & (base > -math.inf) & ~whole, math.nan, result)
     return b.select(base.equals(1.0) | exponent.equals(0.0), 1.0, result)
+
+
+def _root_power(base: Value, exponent: float) -> Value:
+    """The powers that normalisations take, from square roots. Unlike those, a power of -0 or -inf is positive."""
+    b = base.builder
+    root = b.intrinsic("sqrt", b.select(base.equals(-math.inf), math.inf, base + 0.0))
+    size: Value = root if abs(exponent) == 0.5 else root * b.intrinsic("sqrt", root)
+    return size if exponent > 0 else 1.0 / size
 
 
 def tanh(x: Value) -> Value:
