@@ -3,26 +3,32 @@
 import importlib
 import json
 import math
-import os
 import statistics
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tractlab.core.errors import ArgumentError, DeviceError, TractlabError, UnsupportedError
+from tractlab.core.graph import Graph
+from tractlab.core.text import size_text
 from tractlab.core.view import Array
+from tractlab.device.library import onnx_runtime
 from tractlab.measure.peerpools import pool_model, torch_pool
 from tractlab.ops.poolspec import PoolSpec
+from tractlab.ops.proto import model_proto
 
 _PROFILED_RUNS = 7
+_LARGEST_FILE = 2 * 10**9
+_CPU, _CORE_ML = "CPUExecutionProvider", "CoreMLExecutionProvider"
 
 
 class NodeTime(NamedTuple):
@@ -72,6 +78,35 @@ def pool_runner(peer: str, pool: PoolSpec, x: Array, threads: int | None = None,
     return runner
 
 
+def torch_device(devices: Sequence[str]) -> str:
+    """PyTorch's name for the first of tractlab's devices that is a GPU it can use, or else the CPU."""
+    torch = _imported("torch")
+    for name in devices:
+        if name.startswith("cuda") and torch.cuda.is_available():
+            return name
+        if name.startswith("metal") and torch.backends.mps.is_available():
+            return "mps"
+    return "cpu"
+
+
+def installed(peer: str) -> bool:
+    return _CORE_ML in onnx_runtime().get_available_providers() if peer == "coreml" else find_spec(peer) is not None
+
+
+def unfused_profile(graph: Graph, inputs: Mapping[str, Any], threads: int | None) -> list[NodeTime]:
+    """ONNX Runtime's time for each node with its rewrites off, which keeps the nodes' names."""
+    level = onnx_runtime().GraphOptimizationLevel.ORT_DISABLE_ALL
+    with _refusals("onnxruntime"):
+        return _session_profile(_CPU, model_bytes(graph), inputs, threads, graph_optimization_level=level)
+
+
+def model_bytes(graph: Graph) -> bytes:
+    """The graph as an ONNX file."""
+    if (size := sum(array.nbytes for array in graph.constants.values())) >= _LARGEST_FILE:
+        raise UnsupportedError(f"one ONNX file holds up to 2 GB, and this model has {size_text(size)} of weights")
+    return model_proto(graph).SerializeToString()
+
+
 @contextmanager
 def _refusals(peer: str) -> Iterator[None]:
     try:
@@ -83,10 +118,8 @@ def _refusals(peer: str) -> Iterator[None]:
 
 
 def _imported(name: str) -> Any:
-    # ONNX Runtime and OpenVINO's model converter send telemetry unless stopped before they are imported.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     modules: dict[str, Any] = sys.modules
-    if name == "openvino":
+    if name == "openvino":  # its model converter sends telemetry when it is imported
         modules.setdefault("openvino.tools.ovc", None)
     try:
         return importlib.import_module(name)
@@ -95,32 +128,35 @@ def _imported(name: str) -> Any:
 
 
 def _onnxruntime(provider: str, model: bytes, inputs: dict[str, Array], threads: int | None) -> Runner:
-    ort = _imported("onnxruntime")
-    ort.disable_telemetry_events()
-    if provider not in ort.get_available_providers():
+    if provider not in onnx_runtime().get_available_providers():
         raise DeviceError("the peer coreml needs ONNX Runtime on macOS")
-    settings = {"ModelFormat": "MLProgram"} if provider == "CoreMLExecutionProvider" else {}
+    run = partial(_session(provider, model, threads).run, None, inputs)
+    return Runner(run, run, partial(_session_profile, provider, model, inputs, threads))
 
-    def session(profile_prefix: str = "") -> Any:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
-        options.enable_profiling, options.profile_file_prefix = bool(profile_prefix), profile_prefix
-        return ort.InferenceSession(model, options, providers=[(provider, settings)])
 
-    def profile() -> list[NodeTime]:
-        with tempfile.TemporaryDirectory() as folder:
-            profiled = session(f"{folder}/profile")
-            for _ in range(_PROFILED_RUNS):
-                profiled.run(None, inputs)
-            events = json.loads(Path(profiled.end_profiling()).read_text("utf-8"))
-        times = defaultdict(list)
-        for event in events:
-            if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
-                times[event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]].append(event["dur"] / 1e6)
-        return [NodeTime(node, op, statistics.median(runs)) for (node, op), runs in times.items()]
+def _session(provider: str, model: bytes, threads: int | None, **settings: Any) -> Any:
+    options = onnx_runtime().SessionOptions()
+    for name, value in {"intra_op_num_threads": threads or 0, "log_severity_level": 4, **settings}.items():
+        setattr(options, name, value)
+    extra = {"ModelFormat": "MLProgram"} if provider == _CORE_ML else {}
+    return onnx_runtime().InferenceSession(model, options, providers=[(provider, extra)])
 
-    run = partial(session().run, None, inputs)
-    return Runner(run, run, profile)
+
+def _session_profile(
+    provider: str, model: bytes, inputs: Mapping[str, Any], threads: int | None, **settings: Any
+) -> list[NodeTime]:
+    with tempfile.TemporaryDirectory() as folder:
+        session = _session(
+            provider, model, threads, enable_profiling=True, profile_file_prefix=f"{folder}/", **settings
+        )
+        for _ in range(_PROFILED_RUNS):
+            session.run(None, inputs)
+        events = json.loads(Path(session.end_profiling()).read_text("utf-8"))
+    times = defaultdict(list)
+    for event in events:
+        if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
+            times[event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]].append(event["dur"] / 1e6)
+    return [NodeTime(node, op, statistics.median(runs)) for (node, op), runs in times.items()]
 
 
 def _openvino(model: bytes, inputs: dict[str, Array], threads: int | None) -> Runner:
@@ -174,10 +210,10 @@ def _tract(model: bytes, inputs: dict[str, Array], threads: int | None) -> Runne
 
 
 _MODEL_PEERS: Mapping[str, Callable[[bytes, dict[str, Array], int | None], Runner]] = {
-    "onnxruntime": partial(_onnxruntime, "CPUExecutionProvider"),
+    "onnxruntime": partial(_onnxruntime, _CPU),
     "tract": _tract,
     "openvino": _openvino,
-    "coreml": partial(_onnxruntime, "CoreMLExecutionProvider"),
+    "coreml": partial(_onnxruntime, _CORE_ML),
 }
 MODEL_PEERS = tuple(_MODEL_PEERS)
 PEERS = (*MODEL_PEERS, "torch")

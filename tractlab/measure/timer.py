@@ -116,6 +116,14 @@ def leaders(timings: Mapping[K, Timing]) -> list[K]:
     return [key for key in ranked if timings[key].ties(timings[ranked[0]])]
 
 
+def time_text(seconds: float) -> str:
+    """`12.3 ms`."""
+    for unit, scale in (("s", 1), ("ms", 1e-3)):
+        if abs(seconds) >= 0.9995 * scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
 def wait_for_idle() -> None:
     """Sleep until this process has stopped using the CPU, for 0.3 s at most."""
     for _ in range(_IDLE_WINDOWS):

@@ -1,0 +1,240 @@
+"""Where the time of a run goes: by step, by the file's nodes, by op, and by kind of work."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from tractlab.core.errors import ArgumentError, UnsupportedError
+from tractlab.core.graph import Graph
+from tractlab.measure.cut import arithmetic, bound_to
+from tractlab.measure.peers import unfused_profile
+from tractlab.measure.result import Result
+from tractlab.measure.sides import host_inputs
+from tractlab.measure.timer import SelfTimed, Timing, race, time_text
+from tractlab.runtime.execution import Executed
+from tractlab.runtime.network import Network
+from tractlab.runtime.plan import COLUMNS, step_row
+from tractlab.runtime.steps import Step
+
+if TYPE_CHECKING:
+    from tractlab.measure.charts import Chart
+
+_KINDS = {
+    "kernels": "tractlab's own kernels",
+    "fallbacks": "steps that a library ran",
+    "transfers": "copies between host and device",
+    "conversions": "changes of layout or type that the plan added",
+}
+
+
+@dataclass(frozen=True)
+class Timed:
+    """A step with its time. `shares` divides that among the file's nodes that it runs."""
+
+    name: str
+    step: Step
+    timing: Timing
+    shares: Mapping[str, float]
+
+    @cached_property
+    def seconds(self) -> float:
+        return self.timing.median
+
+    @property
+    def kind(self) -> str:
+        if self.step.nodes:
+            return "fallbacks" if self.step.runner else "kernels"
+        return "transfers" if self.step.transfer else "conversions"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Profile(Result):
+    """Each step timed alone, in turns with `run`, the plain run."""
+
+    graph: Graph
+    steps: tuple[Timed, ...]
+    run: Timing
+    threads: int | None
+
+    @property
+    def total(self) -> float:
+        """The seconds of all steps together."""
+        return sum(timed.seconds for timed in self.steps)
+
+    def table(self, by: str = "step") -> pd.DataFrame:
+        """Times by `"step"` of the plan, `"node"` of the file, `"op"`, or `"kind"` of work.
+
+        A step that runs several nodes is divided among them by their arithmetic, or for ONNX Runtime by its profiler.
+        """
+        tables = {"step": self._by_step, "node": self._by_node, "op": self._by_op, "kind": self._by_kind}
+        if by not in tables:
+            raise ArgumentError(f"by must be one of {', '.join(map(repr, tables))}, got {by!r}")
+        table = tables[by]()
+        return table.assign(share=table["time_us"] / (1e6 * self.total or math.nan))
+
+    def overheads(self) -> pd.DataFrame:
+        """The cost of each copy, and of each step that is not on the device that was asked for, with the reason."""
+        table = self.table()
+        return table.loc[table["reason"] != "", ["op", "nodes", "device", "engine", "time_us", "share", "reason"]]
+
+    def plot(self, top: int = 12) -> "Chart":
+        """Time by op, beside the `top` slowest steps."""
+        from tractlab.measure.charts import time_bars
+
+        return time_bars(self, top)
+
+    def timeline(self) -> "Chart":
+        """The steps in order, in a lane for each device and engine."""
+        from tractlab.measure.charts import timeline
+
+        return timeline(self)
+
+    def roofline(self) -> "Chart":
+        """Each kernel's speed against its arithmetic per byte, under roofs measured on its device."""
+        from tractlab.measure.charts import roofline
+
+        return roofline(self)
+
+    def save_trace(self, path: str | PathLike[str]) -> None:
+        """Write the steps end to end in Chrome's trace format, for Perfetto or chrome://tracing."""
+        lanes = list(dict.fromkeys(map(lane, self.steps)))
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "pid": 0, "tid": index, "args": {"name": name}}
+            for index, name in enumerate(lanes)
+        ]
+        start = 0.0
+        for timed in self.steps:
+            where = {"pid": 0, "tid": lanes.index(lane(timed)), "ts": start, "dur": 1e6 * timed.seconds}
+            details = dict(zip(COLUMNS, step_row(timed.step)))
+            events.append({"ph": "X", "name": timed.name, "cat": timed.step.op, **where, "args": details})
+            start += 1e6 * timed.seconds
+        try:
+            Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
+        except OSError as error:
+            raise ArgumentError(f"cannot write the trace: {error}") from None
+
+    @property
+    def explanation(self) -> str:
+        """Why the plain run differs from the sum of the steps."""
+        on_gpu = any(timed.step.device != "cpu" for timed in self.steps)
+        if self.run.median >= self.total:
+            return "a plain run also checks inputs and makes outputs" + ", launches and waits for the device" * on_gpu
+        if on_gpu:
+            return "a step timed alone pays for its own launch; in a plain run, launches queue up and branches overlap"
+        return "a step timed alone pays for its own call and for waking threads; a plain run pays once"
+
+    def _by_step(self) -> pd.DataFrame:
+        rows = [
+            (
+                *step_row(timed.step),
+                1e6 * timed.seconds,
+                1e6 * timed.timing.spread,
+                *(work / timed.seconds / 1e9 if work and timed.seconds else math.nan for work in _work(timed.step)),
+            )
+            for timed in self.steps
+        ]
+        return pd.DataFrame(rows, columns=[*COLUMNS, "time_us", "spread_us", "gflops", "gb_per_s"])
+
+    def _by_node(self) -> pd.DataFrame:
+        seconds: dict[str, float] = {}
+        main: dict[str, Timed] = {}
+        for timed in sorted(self.steps, key=lambda timed: timed.seconds):
+            for name, share in timed.shares.items():
+                seconds[name], main[name] = seconds.get(name, 0) + share * timed.seconds, timed
+        rows = [
+            (node.name, node.op, timed.name, timed.step.device, timed.step.engine, 1e6 * seconds[node.name])
+            if (timed := main.get(node.name))
+            else (node.name, node.op, "", "", "", 0.0)
+            for node in self.graph.nodes
+        ]
+        return pd.DataFrame(rows, columns=["node", "op", "step", "device", "engine", "time_us"])
+
+    def _by_op(self) -> pd.DataFrame:
+        copies = [(timed.step.op, 1e6 * timed.seconds) for timed in self.steps if not timed.step.nodes]
+        nodes = self._by_node()
+        rows = pd.DataFrame([*zip(nodes["op"], nodes["time_us"]), *copies], columns=["op", "time_us"])
+        totals = rows.groupby("op", as_index=False).agg(count=("op", "size"), time_us=("time_us", "sum"))
+        return totals.sort_values("time_us", ascending=False, ignore_index=True)
+
+    def _by_kind(self) -> pd.DataFrame:
+        counts = Counter(timed.kind for timed in self.steps)
+        rows = [
+            (kind, counts[kind], 1e6 * sum(timed.seconds for timed in self.steps if timed.kind == kind), note)
+            for kind, note in _KINDS.items()
+        ]
+        rows.append(("rest of a plain run", 0, 1e6 * (self.run.median - self.total), self.explanation))
+        return pd.DataFrame(rows, columns=["kind", "steps", "time_us", "note"])
+
+    def _preview(self) -> pd.DataFrame:
+        table = self.table().assign(nodes=[timed.name for timed in self.steps]).rename(columns={"nodes": "step"})
+        return table.drop(columns="reason").sort_values("time_us", ascending=False).head(10)
+
+    def _headline(self) -> str:
+        devices = " and ".join(dict.fromkeys(timed.step.device for timed in self.steps))
+        return (
+            f"{self.graph.name} on {devices or 'the host'}: {time_text(self.run.median)} a run. Its {len(self.steps)} "
+            f"steps take {time_text(self.total)} one by one ({self.explanation}). The slowest:"
+        )
+
+
+def profile(model: Network, inputs: Any = None, *, budget: float = 1.0, **options: Any) -> Profile:
+    values = host_inputs(model, inputs, options)
+    plan, sized = model.compile(**options), bound_to(model.graph, values, fold=False)
+    work = {node.name: arithmetic(sized, node) for node in sized.nodes}
+    warmed = [(done.step, _shares(done, work, plan.options.threads)) for done in plan.walk(values)]
+    walks: list[list[float]] = []
+
+    def walk() -> float:
+        walks.append([done.seconds for done in plan.walk(values)])
+        return sum(walks[-1])
+
+    timings = race({"steps": SelfTimed(walk), "run": partial(plan.run, values)}, budget)
+    names = step_names([step for step, _ in warmed])
+    steps = (
+        Timed(name, step, Timing(samples), shares)
+        for name, (step, shares), samples in zip(names, warmed, zip(*walks[1:]))
+    )
+    return Profile(sized, tuple(steps), timings["run"], plan.options.threads)
+
+
+def step_names(steps: Sequence[Step]) -> list[str]:
+    """A unique name for each step: that of its node, or for a copy what it does."""
+    seen: Counter[str] = Counter()
+    names = []
+    for step in steps:
+        name = step.nodes[0].name if step.nodes else f"{step.op}({step.outputs[0]})"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return names
+
+
+def lane(timed: Timed) -> str:
+    step = timed.step
+    return "transfers" if step.transfer else step.engine if step.runner else step.device
+
+
+def _work(step: Step) -> tuple[int, int]:
+    return step.flops, step.nbytes
+
+
+def _shares(done: Executed, work: Mapping[str, int], threads: int | None) -> dict[str, float]:
+    step = done.step
+    weights: dict[str, float] = {name: work.get(name, 0) for name in step.sources}
+    if step.engine == "onnxruntime" and len(weights) > 1:
+        with suppress(UnsupportedError):
+            inputs = {name: done.read(name) for name in step.inputs}
+            rows = {
+                row.node: row.seconds for row in unfused_profile(step.nodes[0].attributes["graph"], inputs, threads)
+            }
+            weights = {name: rows.get(name, 0) for name in weights}
+    total = sum(weights.values())
+    return {name: weight / total if total else 1 / len(weights) for name, weight in weights.items()}

@@ -1,0 +1,177 @@
+"""Every tensor of one run, under its name in the file."""
+
+import copy
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tractlab.core.errors import ArgumentError
+from tractlab.core.graph import Graph, Node
+from tractlab.core.text import dims, size_text
+from tractlab.measure.cut import KEPT_BYTES, bound_to, piece, tensor_named
+from tractlab.measure.receptive import receptive_field
+from tractlab.measure.result import Result
+from tractlab.measure.sides import compile_piece, host_inputs
+from tractlab.measure.summary import summarise
+from tractlab.runtime.inputs import gather
+from tractlab.runtime.network import Network
+
+_STRETCH_NODES = 256
+
+
+class Visit(NamedTuple):
+    """A node, with the values that it read and wrote."""
+
+    node: Node
+    inputs: dict[str, Any]
+    outputs: dict[str, Any]
+
+    def __repr__(self) -> str:
+        made = ", ".join(f"{name!r}: {dims(np.shape(value))}" for name, value in self.outputs.items())
+        return f"<{self.node} -> {made}>"
+
+
+class Trace(Result, Mapping[str, Any]):
+    """Maps tensor names to read-only arrays. A node's name gives its first output, and a weight's name the weight.
+
+    The file's nodes run a stretch at a time with every tensor as an output, so no rewrite can remove one. Up to
+    `max_bytes` of them are kept, and any other is computed again when it is asked for.
+    """
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Any], options: Mapping[str, Any], max_bytes: int) -> None:
+        self._file, self._options, self._max_bytes = graph, options, max_bytes
+        self._given = {name: _frozen(copy.deepcopy(value)) for name, value in inputs.items()}
+        self.graph = bound_to(graph, self._given, fold=False)
+        self._kept: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._rows = {name: self._row(name, value) for name, value in self._given.items() if name in graph.inputs}
+        for visit in self.steps():
+            self._rows |= {name: self._row(name, value) for name, value in visit.outputs.items()}
+
+    def steps(self) -> Iterator[Visit]:
+        """Step through the nodes in the file's order."""
+        graph, live = self.graph, dict(self._given)
+        last_reader = {name: readers[-1].name for name, readers in graph.consumers.items()}
+        for nodes in self._stretches():
+            live |= self._run(nodes, live)
+            for node in nodes:
+                read = {name: live[name] if name in live else graph.constants[name] for name in node.reads}
+                yield Visit(node, read, {name: live[name] for name in node.outputs if name})
+                for name in (*node.reads, *node.outputs):
+                    if last_reader.get(name, node.name) == node.name:
+                        live.pop(name, None)
+
+    def replace(self, name: str, value: Any) -> "Trace":
+        """The trace of a run in which this tensor has another value. Whatever depends on it is computed from that."""
+        name = tensor_named(self.graph, name)
+        slot = replace(self.graph, inputs=(name,), types={name: self.graph.type(name)}, constants={})
+        given = self._given | gather(slot, {name: value})
+        graph = self._file
+        if name in graph.constants:
+            graph = replace(graph, constants={**graph.constants, name: _frozen(np.array(given.pop(name)))})
+        return Trace(graph, given, self._options, self._max_bytes)
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The model's outputs."""
+        return {name: self[name] for name in self.graph.outputs}
+
+    def receptive_field(self, name: str, position: Sequence[int | None] | None = None) -> dict[str, tuple[slice, ...]]:
+        """Per input, the slices that hold everything that can reach one element of a tensor.
+
+        `position` may give only the last axes, such as `(row, column)`. The default is the middle element.
+        """
+        return receptive_field(self.graph, tensor_named(self.graph, name), position)
+
+    def table(self) -> pd.DataFrame:
+        """Per tensor: the node that makes it, its type, statistics of its finite values, and counts of NaN and inf."""
+        return pd.DataFrame(self._rows.values())
+
+    def __getitem__(self, name: str) -> Any:
+        name = tensor_named(self.graph, name)
+        for known in (self._given, self.graph.constants):
+            if name in known:
+                return known[name]
+        with self._lock:
+            if name in self._kept:
+                return self._kept[name]
+        return next(visit.outputs[name] for visit in self.steps() if name in visit.outputs)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self._rows)
+
+    def _headline(self) -> str:
+        odd = next((row for row in self._rows.values() if row["nan"] or row["inf"]), None)
+        verdict = f"NaN or inf first appears in {odd['tensor']!r}" if odd else "no NaN or inf"
+        kept = size_text(sum(map(_nbytes, self._kept.values())))
+        return f"Trace of {self.graph.name}: {len(self)} tensors, {kept} kept, {verdict}"
+
+    def _row(self, name: str, value: Any) -> dict[str, Any]:
+        node, is_array = self.graph.producers.get(name), isinstance(value, np.ndarray)
+        return {
+            "tensor": name,
+            "node": node.name if node else "",
+            "op": node.op if node else "input",
+            "shape": dims(value.shape) if is_array else "",
+            "dtype": str(value.dtype) if is_array else type(value).__name__,
+            **asdict(summarise(value)),
+        }
+
+    def _stretches(self) -> Iterator[list[Node]]:
+        """Runs of nodes whose outputs take half the allowance at most. A replaced tensor ends its run."""
+        nodes: list[Node] = []
+        size = 0
+        for node in self.graph.nodes:
+            more = sum(self.graph.type(name).nbytes or 0 for name in node.outputs)
+            full = size + more > self._max_bytes // 2 or len(nodes) >= _STRETCH_NODES
+            if nodes and (full or any(name in self._given for name in nodes[-1].outputs)):
+                yield nodes
+                nodes, size = [], 0
+            nodes.append(node)
+            size += more
+        if nodes:
+            yield nodes
+
+    def _run(self, nodes: Sequence[Node], live: Mapping[str, Any]) -> dict[str, Any]:
+        names = [name for node in nodes for name in node.outputs if name and name not in self._given]
+        with self._lock:
+            if all(name in self._kept for name in names):
+                return {name: self._kept[name] for name in names}
+        part = piece(self.graph, nodes, names)
+        results = compile_piece(part, self._options).run({name: live[name] for name in part.inputs})
+        values = {name: _frozen(results[name]) for name in names}
+        with self._lock:
+            self._kept = {name: value for name, value in self._kept.items() if name not in values} | values
+            excess = sum(map(_nbytes, self._kept.values())) - self._max_bytes
+            while excess > 0:
+                excess -= _nbytes(self._kept.pop(next(iter(self._kept))))
+        return values
+
+
+def trace(model: Network, inputs: Any = None, *, max_bytes: int = KEPT_BYTES, **options: Any) -> Trace:
+    if not (isinstance(max_bytes, int | float) and max_bytes >= 0):
+        raise ArgumentError(f"max_bytes must be a number, 0 or more, got {max_bytes!r}")
+    return Trace(model.graph, host_inputs(model, inputs, options), options, int(max_bytes))
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    return value
+
+
+def _nbytes(value: Any) -> int:
+    return sum(map(_nbytes, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
