@@ -57,6 +57,10 @@ def test_cache_lines_are_counted(overlay):
     assert list(table["cache_lines"]) == [len({at[cell] // 8 for cell in cells}) for at in map(offsets, LAYOUTS)]
 
 
+def test_the_shape_is_read_in_the_layout_of_the_pool():
+    assert tl.show_layout((5, 7, 3), tl.Pool("max", 2, layout="HWC")).table()["shape"][0] == (1, 3, 5, 7)
+
+
 def test_a_large_tensor_makes_a_small_picture(tmp_path):
     view = tl.show_layout((32, 64, 1024, 1024), overlay="threads_channels")
     assert len(view.picture()) < 200_000

@@ -165,6 +165,7 @@ def test_saved_pictures(tmp_path):
     view = tl.show_pool(tl.Pool("avg", 2, padding=1), np.arange(6.0).reshape(2, 3))
     assert "output [0, 0] = (0) / 1" in view.save(tmp_path / "a.svg").read_text("utf-8")
     assert "output [0, 0]" in " ".join(text.get_text() for text in view.figure().axes[0].texts)
+    assert view.figure()._repr_png_().startswith(b"\x89PNG")
     with Image.open(view.save(tmp_path / "a.png", theme="dark")) as image:
         assert image.getpixel((0, 0))[:3] == (0x15, 0x18, 0x1D) and np.std(image) > 10
     with Image.open(view.save(tmp_path / "a.gif")) as image:

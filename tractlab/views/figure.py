@@ -1,7 +1,9 @@
 """A scene as a matplotlib figure, a file or an animation. matplotlib is imported only when one is asked for."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -68,7 +70,14 @@ def figure(scene: Scene, theme: Theme) -> "Figure":
     axes.set(xlim=(-_MARGIN, width - _MARGIN), ylim=(height - _MARGIN, -_MARGIN))
     for shape in (*scene.shapes, *scene.marks):
         _artist(axes, shape, theme)
+    # A notebook draws plain figures only once pyplot has been used.
+    vars(result)["_repr_png_"] = partial(_png, result)
     return result
+
+
+def _png(figure: "Figure") -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
 
 
 def animate(path: Path, scene: Scene, steps: Iterable[Scene], theme: Theme) -> None:

@@ -49,8 +49,8 @@ def show_layout(
 ) -> "LayoutView":
     """Show where the elements of a tensor lie in memory, and what a pool must fetch in each layout.
 
-    `shape` is NCHW or CHW; an array or a pool node of a model gives its own. `overlay` is `"none"`, `"window"`,
-    `"threads_width"` or `"threads_channels"`, and starts at the element `at`.
+    `shape` is NCHW or CHW, unless `pool` has its channels last; an array or a pool node of a model gives its own.
+    `overlay` is `"none"`, `"window"`, `"threads_width"` or `"threads_channels"`, and starts at the element `at`.
     `index`, such as `":, 1:3, ::2"`, and then `transpose` make a view.
     """
     pool = pool or getattr(shape, "pool", None) or Pool("max", 3, 2, "same")
@@ -65,7 +65,8 @@ def show_layout(
     sizes = getattr(shape, "shape", shape)
     if not (is_shape(sizes) and len(sizes) in (3, 4) and min(sizes) > 0):
         raise ArgumentError(f"shape must be (N, C, H, W) or (C, H, W), each 1 or more, got {sizes!r:.80}")
-    if math.prod(logical := (1, *map(int, sizes))[-4:]) > MAX_ELEMENTS:
+    logical = replace(pool.axes, batched=len(sizes) == 4).canonical([*map(int, sizes)], 1)
+    if math.prod(logical) > MAX_ELEMENTS:
         raise ArgumentError(f"shape {dims(logical)} has over {MAX_ELEMENTS:,} elements; show a smaller one")
     if not (isinstance(index, str) and is_shape(transpose)):
         raise ArgumentError("index is text, such as ':, 1:3', and transpose is a tuple, such as (0, 2, 3, 1)")

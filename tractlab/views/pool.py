@@ -39,9 +39,9 @@ def show_pool(
     own shape. `beside` is a second pool to compare with. `mode` is `"values"`, `"coverage"` or `"regions"`.
     """
     if not isinstance(pool, Pool):
-        if not isinstance(getattr(pool, "pool", None), Pool):
-            raise ArgumentError(f"show_pool needs a tl.Pool or a pool node of a model, got {pool!r:.80}")
-        pool, x = pool.pool, pool.shape if x is None else x
+        from tractlab.runtime.network import pool_and_shape  # It loads onnx, which a bare pool has no use for.
+
+        pool, x = pool_and_shape(pool, x)
     if beside is not None and not (isinstance(beside, Pool) and beside.layout == pool.layout):
         raise ArgumentError(f"beside must be a tl.Pool with layout {pool.layout}, got {beside!r:.80}")
     source = read_input((7,) * pool.axes.spatial if x is None else x, pool.axes)
@@ -149,7 +149,9 @@ class PoolView(Drawing):
 
     def scene(self) -> Scene:
         scene = self._still()
-        scene.place(self._step([self._at(part) for part in self._parts]), 0, 0)
+        # The marks of a window would hide the counts of a coverage map.
+        if self.settings["mode"] != "coverage":
+            scene.place(self._step([self._at(part) for part in self._parts]), 0, 0)
         return scene
 
     def _columns(self) -> Iterator[tuple[Part, Scene, float, float]]:
@@ -160,7 +162,7 @@ class PoolView(Drawing):
             column = Scene(_WIDTH / 2 - 10 if beside else max(560, grids.width))
             column.write(self._title(part), 12, bold=True)
             column.place(grids, 0, max(column.height, 56 * beside) + 8)
-            for line in (*part.notes(), *part.formulas()):
+            for line in (*["The values are made up."] * self.frame["made_up"], *part.notes(), *part.formulas()):
                 column.write(line, 11, "muted")
             column.height += _story_room(column.width)
             yield part, column, x, y
