@@ -68,7 +68,7 @@ def _bars(axes: Axes, rows: Sequence[tuple[str, float, str, str]], errors: Any =
     axes.set_yticks(range(len(rows)), [clipped(str(label), 42) for label in labels], parse_math=False)
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
-    axes.margins(x=0.3)
+    axes.margins(x=0.45)
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
 
 
@@ -104,7 +104,7 @@ def timeline(profile: Profile) -> Chart:
 
 
 def roofline(profile: Profile) -> Chart:
-    chart, (axes,) = _chart(4.6, "Roofline: a larger dot takes more of the time")
+    chart, (axes,) = _chart(4.6, "A larger dot takes more time. One above its roof works from a cache, or saves multiplications")
     kernels = [timed for timed in profile.steps if timed.step.flops and timed.step.nbytes and timed.seconds]
     intensities = [timed.step.flops / timed.step.nbytes for timed in kernels]
     speeds = [timed.step.flops / timed.seconds / 1e9 for timed in kernels]

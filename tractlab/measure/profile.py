@@ -44,6 +44,8 @@ class Timed:
     step: Step
     timing: Timing
     shares: Mapping[str, float]
+    flops: int
+    nbytes: int
 
     @cached_property
     def seconds(self) -> float:
@@ -138,7 +140,7 @@ class Profile(Result):
                 *step_row(timed.step),
                 1e6 * timed.seconds,
                 1e6 * timed.timing.spread,
-                *(work / timed.seconds / 1e9 if work and timed.seconds else math.nan for work in _work(timed.step)),
+                *(work / timed.seconds / 1e9 if work and timed.seconds else math.nan for work in (timed.flops, timed.nbytes)),
             )
             for timed in self.steps
         ]
@@ -200,7 +202,7 @@ def profile(model: Network, inputs: Any = None, *, budget: float = 1.0, **option
     timings = race({"steps": SelfTimed(walk), "run": partial(plan.run, values)}, budget)
     names = step_names([step for step, _ in warmed])
     steps = (
-        Timed(name, step, Timing(samples), shares)
+        Timed(name, step, Timing(samples), shares, *_work(step, sized, work))
         for name, (step, shares), samples in zip(names, warmed, zip(*walks[1:]))
     )
     return Profile(sized, tuple(steps), timings["run"], plan.options.threads)
@@ -222,8 +224,12 @@ def lane(timed: Timed) -> str:
     return "transfers" if step.transfer else step.engine if step.runner else step.device
 
 
-def _work(step: Step) -> tuple[int, int]:
-    return step.flops, step.nbytes
+def _work(step: Step, graph: Graph, work: Mapping[str, int]) -> tuple[int, int]:
+    """FLOPs and bytes. For a library they are the least it can do, from what is known of its nodes."""
+    if not step.runner:
+        return step.flops, step.nbytes
+    tensors = (*step.inputs, *step.outputs, *step.nodes[0].attributes["graph"].constants)
+    return sum(work.get(name, 0) for name in step.sources), sum(graph.type(name).nbytes or 0 for name in tensors)
 
 
 def _shares(done: Executed, work: Mapping[str, int], threads: int | None) -> dict[str, float]:

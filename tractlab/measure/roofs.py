@@ -33,4 +33,4 @@ def _seconds(device: Device, task: Task, threads: int | None) -> float:
     kernel = device.compile(task, {"threads": threads} if threads else {}, weights)
     operands = [place(device, view, np.ones((), view.dtype)) for view in (*task.inputs, *task.outputs)]
     scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-    return clock(SelfTimed(device.record([Call(kernel, (*operands, *scratch))]).time), 0.1).median
+    return min(clock(SelfTimed(device.record([Call(kernel, (*operands, *scratch))]).time), 0.2).samples)

@@ -62,8 +62,8 @@ def summarise(value: Any) -> Summary:
 def model_facts(graph: Graph) -> dict[str, str]:
     weights = graph.constants.values()
     return {
-        **{f"input {name}": str(graph.type(name)) for name in graph.inputs[:_LISTED]},
-        **{f"output {name}": str(graph.type(name)) for name in graph.outputs[:_LISTED]},
+        **{f"input {name!r}": str(graph.type(name)) for name in graph.inputs[:_LISTED]},
+        **{f"output {name!r}": str(graph.type(name)) for name in graph.outputs[:_LISTED]},
         "nodes": f"{len(graph.nodes):,}",
         "weights": f"{sum(w.size for w in weights):,} ({size_text(sum(w.nbytes for w in weights))})",
         "opset": ", ".join(f"{domain} {version}".strip() for domain, version in graph.opsets.items()),

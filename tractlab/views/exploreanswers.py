@@ -117,7 +117,7 @@ def timing(study: Study, name: str) -> Answer:
         "its part": time_text(study.node_seconds[name]) if node and seconds and len(timed.shares) > 1 else "",
         "speed": ", ".join(
             f"{work / seconds / 1e9:.3g} {unit}"
-            for work, unit in ((step.flops, "GFLOP/s"), (step.nbytes, "GB/s"))
+            for work, unit in ((timed.flops, "GFLOP/s"), (timed.nbytes, "GB/s"))
             if work and seconds
         ),
         "device": step.device if step.engine == "tractlab" else f"{step.device}, by {step.engine}",

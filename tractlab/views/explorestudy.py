@@ -150,7 +150,7 @@ class Study:
             timed = self.timed.get(box.name)
             if not box.end and not seconds.get(box.name):
                 paint["tags"][index] = "free"
-            elif timed and timed.name != box.name and timed.step.jobs and timed.shares[box.name] < _MINOR_SHARE:
+            elif showing == "file" and timed and timed.step.jobs and timed.shares.get(box.name, 1) < _MINOR_SHARE:
                 paint["tags"][index] = "fused"
         return paint
 

@@ -81,7 +81,7 @@ def picture(plane: Array, pixels: int = _PICTURE_PIXELS) -> str:
 
     rows, columns = (np.linspace(0, n - 1, min(n, pixels)).round().astype(int) for n in plane.shape[:2])
     sample = plane[np.ix_(rows, columns)].astype(np.float64)
-    levels = (254 * shares(sample)).astype(np.uint8)
+    levels = (254 * shares(sample) * sample.any()).astype(np.uint8)
     image = Image.fromarray(levels if levels.ndim == 3 else np.where(np.isfinite(sample), levels, 255))
     if levels.ndim == 2:
         image.putpalette(colormaps["viridis"](np.linspace(0, 1, 255), bytes=True)[:, :3].tobytes() + bytes(_NOT_FINITE))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from tractlab.core.errors import ArgumentError
-from tractlab.core.graph import Graph, Node, TensorType
+from tractlab.core.graph import Dim, Graph, Node, TensorType
 from tractlab.core.text import dims
 from tractlab.views.graphlayout import arrange
 
@@ -96,7 +96,7 @@ def compose(boxes: Sequence[Box], type_of: Callable[[str], TensorType]) -> Scene
         for name in box.reads:
             if name in writer:
                 shape = type_of(name).shape
-                carried.setdefault((writer[name], index), "" if shape is None else dims(shape))
+                carried.setdefault((writer[name], index), "" if shape is None else _times(shape))
         writer |= dict.fromkeys(box.writes, index)
     arranged = arrange(len(boxes), carried)
     cells = [*arranged.points.values(), *(bend for bends in arranged.bends.values() for bend in bends)] or [(0, 0)]
@@ -122,6 +122,11 @@ def compose(boxes: Sequence[Box], type_of: Callable[[str], TensorType]) -> Scene
         stubs=[edge for edge in carried if edge not in arranged.bends],
         labels=_labels(carried, centres),
     )
+
+
+def _times(shape: Sequence[Dim]) -> str:
+    """A sign that cannot be taken for the end of a dimension's name."""
+    return "×".join(dims([size]) for size in shape) or "scalar"
 
 
 def _corners(bends: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ function bars(app, rows) {
   const most = Math.max(...rows.map((row) => row[2]));
   return rows.map(([label, value, share, hue, name]) => {
     const end = `${(100 * share) / most}%`;
-    const style = `background: linear-gradient(to right, ${tint(hue, 0.3)} ${end}, transparent ${end})`;
+    const style = `background: linear-gradient(to right, ${tint(hue, 0.3)} ${end}, transparent ${end}) border-box`;
     const onclick = () => (name ? app.choose(name) : app.search(label));
     return h("button", { class: "tl-bar", style, title: label, onclick }, h("span", {}, label), h("b", {}, value));
   });

@@ -3,6 +3,7 @@ import { h } from "./dom.js";
 import { drawMap, drawScene, mapScale, readTheme } from "./graph-draw.js";
 
 const MOST_ZOOM = 2.5;
+const READABLE_ZOOM = 0.9;
 const CLICK_SLACK = 4;
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -57,10 +58,19 @@ export function graphView(onselect) {
   function home() {
     const { scene } = state;
     placed = true;
-    camera.zoom = clamp(width / scene.size[0], 0.8, 1);
+    camera.zoom = clamp(width / scene.size[0], READABLE_ZOOM, 1);
     const focus = state.selected >= 0 ? state.selected : ([...state.blocked][0] ?? -1);
-    const x = scene.size[0] * camera.zoom <= width ? scene.size[0] / 2 : (scene.x[Math.max(0, focus)] ?? 0);
-    centre(x, focus >= 0 ? scene.y[focus] : height / 2 / camera.zoom);
+    if (focus >= 0) bringIn(focus, scene.y[focus]);
+    else if (scene.x.length) bringIn(0, Math.max(scene.y[0], height / 2 / camera.zoom));
+  }
+
+  /** Look at a height, with the boxes there in the middle as far as that leaves this one in sight. */
+  function bringIn(box, y) {
+    const { scene } = state;
+    const [reachX, reachY] = [width / 2 / camera.zoom, height / 2 / camera.zoom];
+    const near = scene.x.filter((_, i) => Math.abs(scene.y[i] - y) <= reachY).sort((a, b) => a - b);
+    const slack = Math.max(0, reachX - scene.box[0] * 0.65);
+    centre(clamp((near[0] + near.at(-1)) / 2, scene.x[box] - slack, scene.x[box] + slack), y);
   }
 
   const leastZoom = () => Math.min(1, width / state.scene.size[0], height / state.scene.size[1]);
@@ -128,7 +138,7 @@ export function graphView(onselect) {
     drag = null;
   });
   canvas.addEventListener("pointercancel", () => (drag = null));
-  canvas.addEventListener("dblclick", (event) => zoomBy(camera.zoom < 0.8 ? 1 / camera.zoom : 1.5, event.offsetX, event.offsetY));
+  canvas.addEventListener("dblclick", (event) => zoomBy(camera.zoom < READABLE_ZOOM ? 1 / camera.zoom : 1.5, event.offsetX, event.offsetY));
   canvas.addEventListener(
     "wheel",
     (event) => {
@@ -194,8 +204,8 @@ export function graphView(onselect) {
       if (box < 0 || !placed) return;
       const [x, y] = [state.scene.x[box], state.scene.y[box]];
       const [atX, atY] = [(x - camera.x) * camera.zoom, (y - camera.y) * camera.zoom];
-      if (insist) camera.zoom = Math.max(camera.zoom, 0.8);
-      if (insist || atX < 0 || atX > width || atY < 8 || atY > height - 8) centre(x, y);
+      if (insist) camera.zoom = Math.max(camera.zoom, READABLE_ZOOM);
+      if (insist || atX < 0 || atX > width || atY < 8 || atY > height - 8) bringIn(box, y);
     },
     close() {
       resizes.disconnect();
