@@ -9,11 +9,14 @@ import pytest
 from tractlab.core.errors import ArgumentError
 from tractlab.core.view import View, channels_last
 from tractlab.core.window import Window
+from tractlab.device.base import Address, Call
 from tractlab.device.check import Problem, fault
+from tractlab.device.cpu import jit, threads
 from tractlab.device.cpu.device import CpuDevice
-from tractlab.device.cpu.target import host
+from tractlab.device.cpu.target import AVX2, AVX512, NEON, host
+from tractlab.ops.poolspec import PoolSpec
 from tractlab.tasks.copy import Copy
-from tractlab.tasks.pool import Pooling
+from tractlab.tasks.pool import Pooling, Unpooling
 
 FLOATS = ["float32", "float16", "float64"]
 
@@ -90,3 +93,66 @@ def check_copy(cpu, seed):
 @pytest.mark.parametrize("seed", range(50))
 def test_copies(cpu, seed):
     check_copy(cpu, seed)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(
+    ("kind", "kernel", "stride", "padding", "sizes"),
+    [
+        ("max", 3, 2, 1, (35, 9, 200)),
+        ("avg", 3, 1, 1, (35, 40, 13)),
+        ("max", 13, 1, 6, (70, 19, 19)),
+        ("avg", 7, 7, 0, (50, 7, 7)),
+        ("max", (40, 3), 1, (5, 1), (17, 44, 20)),
+        ("sum", (1, 3), (1, 2), 1, (1, 1, 40000)),
+    ],
+)
+def test_pools_shared_between_threads(cpu, layout, kind, kernel, stride, padding, sizes):
+    pool = PoolSpec(kind, kernel, stride, padding, layout=layout)
+    assert fault(cpu, pool.task(pool.axes.arrange((1, *sizes))), {"threads": 5}, extremes=True) is None
+
+
+def test_unpooling_skips_strays_and_the_last_repeat_wins(cpu):
+    x, indices = np.arange(1, 7, dtype=np.float16), np.array([4, -1, 0, 9, 4, 8])
+    task = Unpooling(View.of(x), View.of(indices), View.dense(x.dtype, [9]))
+    problem = Problem(task, [x, indices], [], [np.array([3, 0, 0, 0, 5, 0, 0, 0, 6], x.dtype)])
+    assert problem.fault(cpu, cpu.compile(task)) is None
+
+
+@pytest.mark.parametrize("instruction", [True, False])
+def test_float16_conversions_are_exact(instruction):
+    target = host(4)
+    cpu = CpuDevice(target if instruction else replace(target, features=target.features.replace("+f16c", "-f16c")))
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        ties = (halves[1:].astype(np.float64) + halves[:-1]) / 2
+        near = np.concatenate([ties, ties * (1 + 1e-12), ties * (1 - 1e-12), [65519.9, 65520, 1e300, 1e-300]])
+        for x, dtype in ((halves, np.float32), (near, np.float16), (near.astype(np.float32), np.float16)):
+            y = np.empty(x.shape, dtype)
+            cpu.record([Call(cpu.compile(Copy(View.of(x), View.of(y))), (Address(x), Address(y)))]).run()
+            np.testing.assert_array_equal(y, x.astype(dtype))
+
+
+@pytest.mark.parametrize(("target", "register"), [(NEON, ".4s"), (AVX2, "ymm"), (AVX512, "zmm")])
+def test_code_for_other_processors_is_vectorised(target, register):
+    cpu = CpuDevice(target)
+    shapes = {"NCHW": (1, 32, 40, 40), "NHWC": (1, 40, 40, 32)}
+    tasks = [
+        PoolSpec(kind, kernel, stride, layout=layout).task(shape, dtype)
+        for layout, shape in shapes.items()
+        for kind, kernel, stride, dtype in (("max", 3, 2, "f4"), ("avg", 9, 1, "f2"), ("avg", 40, 1, "f4"))
+    ]
+    for task in tasks:
+        assert register in jit.assembly(cpu.source(task, cpu.knobs(task)), target)
+    for seed in range(5):
+        for task in (random_pool(random.Random(seed)), random_copy(random.Random(seed))):
+            assert not task.y.size or jit.object_code(cpu.source(task, cpu.knobs(task)), target)
+    assert jit.object_code(threads.source(target), target)
+
+
+@pytest.mark.parametrize(
+    "knobs", [{"strategy": "spans"}, {"vector": 3}, {"rows": 0}, {"rows": 32, "unroll": 64}, {"threadgroup": 32}]
+)
+def test_knobs_that_cannot_work(cpu, knobs):
+    with pytest.raises(ArgumentError, match=next(iter(knobs))):
+        cpu.knobs(PoolSpec("max", 3, 1, 1, layout="NHWC").task((1, 200, 200, 64)), knobs)

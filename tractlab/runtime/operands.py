@@ -143,11 +143,6 @@ def empty(device: Device, view: View) -> DeviceArray:
     return DeviceArray(device, Address(results.maker(View.dense(np.uint8, [view.nbytes]))()), view)
 
 
-def viewed(array: DeviceArray, view: View, offset: int = 0) -> DeviceArray:
-    """Another view of the same memory, starting `offset` bytes further on."""
-    return DeviceArray(array.device, Address(array.address.buffer, array.address.offset + offset), view)
-
-
 def on_host(array: DeviceArray) -> Array:
     """As a NumPy array, which for the CPU's memory is no copy."""
     buffer, offset = array.address

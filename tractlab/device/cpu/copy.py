@@ -19,7 +19,7 @@ from tractlab.tasks.copy import Copy
 Step = Callable[[Pointer, Pointer], None]
 """Copies one tile, given the addresses of its first element."""
 
-_ITEM_BYTES = 16384
+_ITEM_BYTES = 1 << 17
 _FEW = 7
 """The most interleaved channels that are moved by shuffling whole vectors."""
 
@@ -116,7 +116,8 @@ def _transpose(x: View, y: View, across: int, lanes: int) -> tuple[dict[int, int
         return {inner: lanes, across: rows}, split
     if y_step == columns <= _FEW and rows >= lanes:
         return {inner: columns, across: lanes}, interleave
-    side = min(lanes, 16, floor_power(min(rows, columns)))
+    # Output rows a whole number of pages apart share one cache set, which holds only eight of them.
+    side = min(lanes, 16 if y_step * y.dtype.itemsize % 4096 else 8, floor_power(min(rows, columns)))
     return {inner: side, across: side}, square
 
 

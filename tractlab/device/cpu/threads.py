@@ -21,7 +21,7 @@ from tractlab.core.errors import ArgumentError
 from tractlab.device.cpu import buffers, jit
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.memory import Pointer, Variable
-from tractlab.device.cpu.target import host
+from tractlab.device.cpu.target import Target, host
 from tractlab.device.cpu.values import INDEX, Index, Type, Value
 
 MAX_THREADS = 256
@@ -65,7 +65,7 @@ class Crew:
     """The process's helpers. One job has them at a time, and a job that finds them busy runs alone."""
 
     def __init__(self) -> None:
-        code = jit.load("threads", host(), _source)
+        code = jit.load("threads", host(), lambda: source(host()))
         self._helper = code.address("helper")
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)(code.address("run"))
         """Takes the address of a `Segment`, and a tuple of the NumPy arrays in its slots."""
@@ -110,8 +110,8 @@ def _held_lock() -> int:
     return int(lock)
 
 
-def _source() -> str:
-    b = Builder(host())
+def source(target: Target) -> str:
+    b = Builder(target)
     with b.function("work", np.int64, INDEX, INDEX) as (board, number, threads):
         _work(b, board, number, threads)
     with b.function("helper", np.int64) as (row,):
