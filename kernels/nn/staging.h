@@ -30,11 +30,17 @@ template <int BYTES> FUNCTION void start_copy(void *to, const void *from, bool v
 #define AWAIT_BATCHES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
 
+// The entry point would wait for the kernel before at once. This one first does all that it can without its inputs.
+FUNCTION void await_inputs() { PROLOGUE }
+#undef PROLOGUE
+#define PROLOGUE
+
 #else
 
 #define STAGE STAGE_NOW
 #define END_BATCH()
 #define AWAIT_BATCHES(pending)
 #define PREFETCH(pointer)
+#define await_inputs()
 
 #endif

@@ -39,11 +39,6 @@
     OFFSET(start_, name, group * ROWS + KEPT_ROW(top + m)); \
     PREFETCH_ROW(name, start_); }
 
-// This kernel waits for the one before it only once it has done all that it can do without inputs.
-FUNCTION void await_inputs(void) { PROLOGUE }
-#undef PROLOGUE
-#define PROLOGUE
-
 KERNEL {
     const Index group = GROUPS > 1 ? (Index)((Count)at.gz / PARTS) : 0, part = PARTS > 1 ? (Index)((Count)at.gz % PARTS) : 0;
     const Index top = at.gy * BLOCK_ROWS, left = at.gx * BLOCK_COLUMNS;

@@ -142,7 +142,7 @@ def cycles(tilings: Tiling, sizes: Sizes, limits: Limits) -> Whole:
     """The clock cycles that the busiest compute unit is expected to take."""
     rows, columns, terms = tilings.block
     blocks = sizes.groups * np.ceil(sizes.rows / rows) * np.ceil(sizes.columns / columns) * tilings.parts
-    load = np.ceil(blocks / limits.compute_units)
+    load = np.maximum(1, np.ceil(blocks / limits.compute_units))
     steps, warps = np.ceil(sizes.terms / (terms * tilings.parts)), tilings.threads / 32
     resident = np.minimum(load, np.floor(65536 / (tilings.threads * _registers(tilings, sizes.cell))))
     resident = np.minimum(resident, np.floor(220000 / (tilings.stages * tilings.stage_bytes(sizes.cell) + 1024)))
