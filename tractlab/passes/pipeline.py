@@ -15,6 +15,7 @@ from tractlab.passes.late_pools import delay_pools
 from tractlab.passes.pads import fold_pads
 from tractlab.passes.scales import fold_scales
 from tractlab.passes.siblings import merge_siblings
+from tractlab.passes.softmaxes import fuse_softmaxes
 from tractlab.passes.transposes import cancel_transposes
 
 PASSES: Mapping[str, Callable[[Graph], Graph]] = {
@@ -24,6 +25,7 @@ PASSES: Mapping[str, Callable[[Graph], Graph]] = {
     "fold_pads": fold_pads,
     "fold_scales": fold_scales,
     "delay_pools": delay_pools,
+    "fuse_softmaxes": fuse_softmaxes,
     "fuse_formulas": fuse_formulas,
     "fuse_epilogues": fuse_epilogues,
     "merge_siblings": merge_siblings,
