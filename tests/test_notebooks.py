@@ -28,7 +28,7 @@ def test_it_runs_and_exports_with_pictures(path):
     exported, made = page.select(".jp-OutputArea-output"), outputs(notebook)
     assert len(exported) == len(made) and not page.select(".jupyter-widgets")
     widgets = [shown for shown, output in zip(exported, made) if WIDGET in output.get("data", ())]
-    assert widgets and all(map(is_picture, widgets))
+    assert all(map(is_picture, widgets)) and any(map(is_picture, exported))
 
 
 @each_notebook

@@ -130,6 +130,7 @@ def test_arrays_images_and_nodes_show_the_chosen_channel(tmp_path):
     ("pool", "x"),
     [
         (("max", 2), np.array([[np.nan, np.inf], [-np.inf, 1e308]])),
+        (("max", 2), np.array([[1e-320, 0], [0, 0]])),
         (("avg", 1024), (1, 1, 1024, 1024)),
         (("max", 3, 1), (1, 1, 2, 2)),
         (("max", 3, 1), (1, 1, 2, 200)),
@@ -165,7 +166,7 @@ def test_saved_pictures(tmp_path):
     view = tl.show_pool(tl.Pool("avg", 2, padding=1), np.arange(6.0).reshape(2, 3))
     assert "output [0, 0] = (0) / 1" in view.save(tmp_path / "a.svg").read_text("utf-8")
     assert "output [0, 0]" in " ".join(text.get_text() for text in view.figure().axes[0].texts)
-    assert view.figure()._repr_png_().startswith(b"\x89PNG")
+    assert "<svg" in view.figure()._repr_mimebundle_()["image/svg+xml"]
     with Image.open(view.save(tmp_path / "a.png", theme="dark")) as image:
         assert image.getpixel((0, 0))[:3] == (0x15, 0x18, 0x1D) and np.std(image) > 10
     with Image.open(view.save(tmp_path / "a.gif")) as image:

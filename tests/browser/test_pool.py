@@ -57,7 +57,7 @@ def test_hover_shows_taps_winners_and_readers_without_python(notebook):
         assert marked(view, "out", "tap") == {at for at, cells in windows.items() if index in cells}
     assert notebook.page.evaluate("window.sent") == 0
     kinds = [(0, 0), (2, 1), (-1, 0), (0, 8), (7, 0)]
-    looks = {tuple(cell(view, "in", index).get_attribute(name) for name in ("fill", "stroke")) for index in kinds}
+    looks = {cell(view, "in", index).evaluate("(cell) => getComputedStyle(cell).stroke") for index in kinds}
     assert len(looks) == len(kinds)
 
 

@@ -1,9 +1,7 @@
 """A scene as a matplotlib figure, a file or an animation. matplotlib is imported only when one is asked for."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -61,23 +59,16 @@ class Drawing(Widget):
 
 def figure(scene: Scene, theme: Theme) -> "Figure":
     """One unit of the scene is one point."""
-    from matplotlib.figure import Figure
+    from tractlab.measure.charts import Chart
 
     width, height = scene.width + 2 * _MARGIN, scene.height + 2 * _MARGIN
-    result = Figure(figsize=(width / 72, height / 72), dpi=72, facecolor=paint("paper", 1, theme))
+    result = Chart(figsize=(width / 72, height / 72), dpi=72, facecolor=paint("paper", 1, theme))
     axes = result.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     axes.set(xlim=(-_MARGIN, width - _MARGIN), ylim=(height - _MARGIN, -_MARGIN))
     for shape in (*scene.shapes, *scene.marks):
         _artist(axes, shape, theme)
-    # A notebook draws plain figures only once pyplot has been used.
-    vars(result)["_repr_png_"] = partial(_png, result)
     return result
-
-
-def _png(figure: "Figure") -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png")
-    return file.getvalue()
 
 
 def animate(path: Path, scene: Scene, steps: Iterable[Scene], theme: Theme) -> None:

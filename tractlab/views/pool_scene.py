@@ -126,9 +126,17 @@ def _tints(values: dict[Shape, Any], color: str) -> dict[Shape, Style]:
     return {at: Style(color, round(0.06 + 0.42 * level, 2)) for at, level in zip(values, levels.tolist())}
 
 
-def _short(value: Any) -> str:
-    text = number(value, 3 if 10 <= abs(float(value)) < 1000 else 2)
-    return text.replace("0.", ".", 1) if text.startswith(("0.", "-0.")) else text.replace("e-0", "e-")
+def _labels(values: dict[Shape, Any]) -> dict[Shape, str]:
+    """Short numbers: none has more decimals than the largest needs. Hovering gives more digits."""
+    largest = max((abs(float(value)) for value in values.values() if math.isfinite(value)), default=0)
+    decimals = max(0, 2 - math.floor(math.log10(largest))) if largest else 0
+
+    def label(value: Any) -> str:
+        value = value if isinstance(value, int | np.integer) else round(float(value), decimals) + 0.0
+        text = number(value, 3 if 10 <= abs(float(value)) < 1000 else 2)
+        return text.replace("0.", ".", 1) if text.startswith(("0.", "-0.")) else text.replace("e-0", "e-")
+
+    return {at: label(value) for at, value in values.items()}
 
 
 def _input_painter(part: Part, mode: str) -> Painter:
@@ -136,6 +144,7 @@ def _input_painter(part: Part, mode: str) -> Painter:
     inside = [cell for cell, zone in zones.items() if zone in ("input", "unread")]
     values = {cell: part.reads(cell) if mode == "coverage" else part.plane[cell] for cell in inside}
     styles = _tints(values, {"values": "blue", "coverage": "green", "regions": "line"}[mode])
+    labels = _labels(values)
 
     def painter(scene: Scene, box: Box, cell: Shape) -> None:
         box = box._replace(key=key("in", cell))
@@ -144,18 +153,19 @@ def _input_painter(part: Part, mode: str) -> Painter:
         else:
             _special(scene, box, zones[cell])
         if cell in values:
-            scene.label(box, _short(values[cell]), "ink" if zones[cell] == "input" else "muted")
+            scene.label(box, labels[cell], "ink" if zones[cell] == "input" else "muted")
 
     return painter
 
 
 def _output_painter(part: Part, mode: str) -> Painter:
-    styles = _tints({at: result.value for at, result in part.results.items()}, "blue")
+    values = {at: result.value for at, result in part.results.items()}
+    styles, labels = _tints(values, "blue"), _labels(values)
 
     def painter(scene: Scene, box: Box, at: Shape) -> None:
         region = _KINDS["interior" if part.is_interior(at) else "border"][1]
         scene.add(box := box._replace(key=key("out", at), style=region if mode == "regions" else styles[at]))
-        scene.label(box, _short(part.results[at].value))
+        scene.label(box, labels[at])
 
     return painter
 

@@ -79,7 +79,7 @@ class Scene:
 
     def label(self, box: Box, text: str, color: str = "ink") -> None:
         """Centre `text` in `box`, as large as fits."""
-        size = min(13, box.h * 0.46, (box.w - 4) / (LETTER * max(1, len(text))))
+        size = min(13, box.h * 0.52, (box.w - 4) / (LETTER * max(1, len(text))))
         self.add(Text(box.x + box.w / 2, box.y + box.h / 2, text, size, color, "middle"))
 
     def write(self, text: str, size: float = 12, color: str = "ink", bold: bool = False) -> None:
@@ -109,11 +109,16 @@ class Scene:
         paper = [Box(-margin, -margin, w, h, Style(stroke="paper", width=0))] if theme else []
 
         def layer(shapes: Iterable[Shape], *kinds: type) -> str:
-            return "".join(_element(shape, theme) for shape in shapes if isinstance(shape, kinds))
+            """Shapes that look alike share a group, which halves the text and the browser's work."""
+            groups: dict[str, list[str]] = {}
+            for shape in shapes:
+                if isinstance(shape, kinds):
+                    groups.setdefault(_look(shape, theme), []).append(_element(shape, theme))
+            return "".join(f"<g {look}>{''.join(elements)}</g>" for look, elements in groups.items())
 
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{w:.0f}" height="{h:.0f}" font-family="{FONT}" '
-            f'viewBox="{-margin} {-margin} {w:.0f} {h:.0f}" text-anchor="middle" fill="{paint("ink", 1, theme)}">'
+            f'viewBox="{-margin} {-margin} {w:.0f} {h:.0f}">'
             f"{layer(paper, Box)}{layer(self.shapes, Raster)}{layer(self.shapes, Box)}"
             f'<g pointer-events="none"><g class="marks">{layer(self.marks, Box)}</g>'
             f"{layer(self.shapes, Lines, Text)}</g></svg>"
@@ -170,23 +175,27 @@ def png_url(values: Array) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
+def _look(shape: Shape, theme: Theme | None) -> str:
+    if isinstance(shape, Text):
+        font = f'font-size="{shape.size:.3g}" text-anchor="{shape.anchor}"' + ' font-weight="600"' * shape.bold
+        return f'{font} fill="{paint(shape.color, 1, theme)}"'
+    if isinstance(shape, Lines):
+        return _style(Style(None, 1, shape.color, shape.width), theme)
+    return _style(shape.style, theme) if isinstance(shape, Box) else ""
+
+
 def _element(shape: Shape, theme: Theme | None) -> str:
     if isinstance(shape, Text):
-        extra = f' text-anchor="{shape.anchor}"' * (shape.anchor != "middle") + ' font-weight="600"' * shape.bold
-        extra += f' fill="{paint(shape.color, 1, theme)}"' * (shape.color != "ink")
-        return (
-            f'<text x="{shape.x:.4g}" y="{shape.y + 0.35 * shape.size:.4g}" font-size="{shape.size:.3g}"'
-            f"{extra}>{escape(shape.text)}</text>"
-        )
+        return f'<text x="{shape.x:.4g}" y="{shape.y + 0.35 * shape.size:.4g}">{escape(shape.text)}</text>'
     if isinstance(shape, Lines):
         path = "".join(f"M{a:.4g} {b:.4g}L{c:.4g} {d:.4g}" for a, b, c, d in shape.segments)
-        return f'<path d="{path}" stroke="{paint(shape.color, 1, theme)}" stroke-width="{shape.width:g}"/>'
+        return f'<path d="{path}"/>'
     box = shape.box if isinstance(shape, Raster) else shape
     place = f'x="{box.x:.4g}" y="{box.y:.4g}" width="{box.w:.4g}" height="{box.h:.4g}"'
     place += f' data-key="{escape(box.key)}"' if box.key and not theme else ""
     if isinstance(shape, Raster):
         return f'<image {place} preserveAspectRatio="none" href="{png_url(shape.values)}"/>'
-    return f'<rect {place} rx="3" {_style(box.style, theme)}/>'
+    return f'<rect {place} rx="3"/>'
 
 
 @cache
