@@ -96,8 +96,8 @@ def page(outcomes):
     lines = [
         "# Which op runs where",
         "",
-        f"`python -m tests.onnx_suite` writes this page from the node cases of onnx {onnx.__version__}, run on `cpu`",
-        f"with ONNX Runtime {onnx_runtime().__version__} installed. {sum(not found.failure for found in plain):,} of the "
+        f"`python -m tests.onnx_suite` writes this page from the node cases of onnx {onnx.__version__}, run on",
+        f"`cpu` with ONNX Runtime {onnx_runtime().__version__} installed. {sum(not found.failure for found in plain):,} of the "
         f"{len(plain):,} cases whose inputs and outputs are plain NumPy",
         f"numbers pass, and {sum(not found.failure for found in outcomes):,} of all {len(outcomes):,}.",
         "",

@@ -97,3 +97,10 @@ def test_random_and_huge_values_are_not_folded():
     folded = bind(read(parsed(text, n=[2**30], w=np.float32([0, 1]))))
     assert ops(folded) == ["RandomUniform", "ConstantOfShape"]
     np.testing.assert_allclose(folded.constants["c"], np.sin([0, 1]), 1e-6)
+
+
+def test_positions_counted_up_to_a_named_size_keep_its_name():
+    text = """g (float[T] x) => (a, b) {
+        n = Shape(x) a = Slice(table, zero, n, one) end = Squeeze(n) b = Range(start, end, step) }"""
+    graph = bind(read(parsed(text, table=np.zeros((1, 512)), zero=[0], one=[1], start=0, step=1)))
+    assert (graph.type("a").shape, graph.type("b").shape) == ((1, "T"), ("T",))

@@ -24,7 +24,8 @@ def check_against_onnxruntime(proto, device):
     model = tl.load(proto)
     inputs, plan = seeded(model.graph), model.compile(device=device)
     for got, want in zip(plan.run(inputs).values(), on_onnxruntime(proto, inputs), strict=True):
-        assert mismatch(got, want) is None
+        # ONNX Runtime's Sigmoid is good only to an absolute 1e-7, which shows on a head that detects nothing.
+        assert mismatch(got, want, 1e-4 * max(1, 0.01 / np.abs(want).max())) is None
     pools = {node.name for node in model.graph.nodes if is_pool(node)}
     assert {step.engine for step in plan.steps if pools & set(step.sources)} <= {"tractlab"}
 

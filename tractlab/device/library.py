@@ -67,10 +67,12 @@ class Library:
     def _open(self, graph: Graph) -> Runner:
         refusal = None
         if all(_is_native(graph.type(name)) for name in (*graph.inputs, *graph.outputs)):
-            try:
-                return _on_runtime(graph, self._threads)
-            except Exception as error:
-                refusal = error
+            # Some of ONNX Runtime's own rewrites make graphs that it then refuses.
+            for optimised in (True, False):
+                try:
+                    return _on_runtime(graph, self._threads, optimised)
+                except Exception as error:
+                    refusal = error
         try:
             runner = _on_reference(graph)
         except Exception as error:
@@ -153,13 +155,18 @@ def _oldest_opset(graph: Graph) -> int:
     return max([_SETTLED_OPSET, *(schema.since_version for schema in schemas if schema)])
 
 
-def _on_runtime(graph: Graph, threads: int | None) -> Runner:
+def _on_runtime(graph: Graph, threads: int | None, optimised: bool) -> Runner:
     ort = onnx_runtime()
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads or 0
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    if not optimised:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if graph.metadata.get("format") == "TFLite":
+        # Its weights are already dequantised, and these rewrites would round them again.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     large = {
         name: np.ascontiguousarray(array)
         for name, array in graph.constants.items()

@@ -87,6 +87,8 @@ def partial_value(site: Site, out: TensorType, partial: Mapping[str, Array]) -> 
 def partial_shape(site: Site, partial: Mapping[str, Array]) -> tuple[Dim, ...] | None:
     """The output shape of an op whose shape operand, or whose input's shape, is only partly known."""
     node = site.node
+    if node.op in ("Slice", "Range") and not node.domain:
+        return _counted_shape(site, partial)
     operand = node.input(0 if node.op == "ConstantOfShape" else 1)
     if node.domain or node.op not in ("ConstantOfShape", "Reshape", "Expand"):
         return None
@@ -104,6 +106,31 @@ def partial_shape(site: Site, partial: Mapping[str, Array]) -> tuple[Dim, ...] |
     copies = not site.get("allowzero", 0)
     sizes = [shape[i] if size == 0 and copies and i < len(shape) else size for i, size in enumerate(wanted)]
     return tuple(_quotient(shape, [other for other in sizes if other != -1]) if size == -1 else size for size in sizes)
+
+
+def _counted_shape(site: Site, partial: Mapping[str, Array]) -> tuple[Dim, ...] | None:
+    """A Range or Slice from 0 up to a named size has that size. Transformers number their positions so."""
+
+    def operand(index: int, default: list[int]) -> list[Dim]:
+        name = site.node.input(index)
+        value = partial.get(name, site.constants.get(name))
+        return list(default) if not name else [None] if value is None else list(value.ravel().tolist())
+
+    def named(start: Dim, end: Dim, step: Dim) -> Dim:
+        return end if start == 0 and step == 1 and isinstance(end, str) else None
+
+    if site.node.op == "Range":
+        bounds = [*operand(0, []), *operand(1, []), *operand(2, [])]
+        return (named(*bounds),) if len(bounds) == 3 else None
+    axes, sizes = operand(3, []), dict(enumerate(site.type().shape or ()))
+    if not site.node.input(2) or all(name in site.constants for name in site.node.inputs[1:] if name):
+        return None
+    if not axes or not all(isinstance(axis, int) and -len(sizes) <= axis < len(sizes) for axis in axes):
+        return None
+    lengths = map(named, operand(1, []), operand(2, []), operand(4, [1] * len(axes)))
+    for axis in axes:
+        sizes[int(axis or 0) % len(sizes)] = next(lengths, None)
+    return tuple(sizes.values())
 
 
 def _broadcast(a: Dim, b: Dim) -> Dim:

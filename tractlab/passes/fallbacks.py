@@ -28,14 +28,15 @@ _NEIGHBOURLY = "it stays beside ops that have no kernel, so that the library can
 
 def wrap_fallbacks(graph: Graph, grouped: bool) -> Graph:
     """With `grouped`, runs of library nodes become one, and take in the cheap ops between them."""
-    refusals = {node: error for node in graph.nodes if (error := _refusal(Site.of(node, graph)))}
+    bare = (node for node in graph.nodes if (node.domain, node.op) != (DOMAIN, "Library"))
+    refusals = {node: error for node in bare if (error := _refusal(Site.of(node, graph)))}
     if not refusals:
         return graph
     waiting = _waiting(graph, refusals)
     tail = _descendants(graph, waiting)
     head = [node for node in graph.nodes if node not in tail]
     reasons = {node: str(refusals[node]) for node in head if node in refusals}
-    kinds = {node: _runner(node, graph) for node in reasons}
+    kinds = {node: runner_kind(node, graph) for node in reasons}
     if grouped and "Library" in kinds.values():
         for node in _absorbed(graph, head, kinds):
             kinds[node], reasons[node] = "Library", _NEIGHBOURLY
@@ -55,7 +56,7 @@ def wrap_fallbacks(graph: Graph, grouped: bool) -> Graph:
 
 
 def wrapper(kind: str, graph: Graph, nodes: Sequence[Node], reason: str, **more: Any) -> Node:
-    part = graph.part(nodes)
+    part = replace(graph.part(nodes), metadata=graph.metadata)
     attributes = {"graph": part, "reason": reason, **more}
     return Node(nodes[0].name, kind, part.inputs, part.outputs, attributes, DOMAIN, origins(*nodes))
 
@@ -71,7 +72,7 @@ def _refusal(site: Site) -> UnsupportedError | None:
     return None if dtype.isbuiltin == 1 and dtype.kind in "fiub" else UnsupportedError(f"no kernel takes {dtype}")
 
 
-def _runner(node: Node, graph: Graph) -> str:
+def runner_kind(node: Node, graph: Graph) -> str:
     if insists(Site.of(node, graph)):
         return "Reference"
     ours = not node.domain and any(_holds_insisting(body, graph.constants) for body in node.subgraphs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from tractlab.device.library import Library
 from tractlab.ops.base import Site
 from tractlab.ops.registry import evaluate
 from tractlab.passes.bind import bind
+from tractlab.passes.dead import drop_dead
+from tractlab.passes.fallbacks import runner_kind, wrapper
 from tractlab.runtime.control import Control
 from tractlab.runtime.execution import Executed
 from tractlab.runtime.options import Options
 from tractlab.runtime.schedule import Schedule
+from tractlab.runtime.sharing import Sessions
 from tractlab.runtime.steps import Runner, Step
 
 MAX_SCHEDULES = 8
@@ -37,6 +41,7 @@ class Compiler:
         self.operands = [name for name in graph.inputs if name in operands]
         self.latest: Schedule | None = None
         self._schedules: MemoryCache[Schedule] = MemoryCache(MAX_SCHEDULES)
+        self._for_any_shape: Schedule | None = None
 
     def schedule(self, values: Mapping[str, Any]) -> Schedule:
         """The schedule for inputs like these, which need only a shape and a type. Sequences have neither."""
@@ -45,7 +50,17 @@ class Compiler:
         self.latest = schedule = self._schedules.get((*key, *fixed), lambda: self._compile(values))
         return schedule
 
+    @cached_property
+    def _sessions(self) -> Sessions:
+        return Sessions(bind(self.options.applied_to(self.graph)), self.options.threads)
+
     def _compile(self, values: Mapping[str, Any]) -> Schedule:
+        """The first shape gets sessions of its own, since most plans see no other and a library gains from sizes."""
+        first = self.latest is None
+        if self.latest and not self._for_any_shape and (whole := self._left_to_library(self.latest)):
+            self._for_any_shape = Schedule(self.graph, whole, self.options, partial(self._runner, first=True))
+        if self._for_any_shape:
+            return self._for_any_shape
         given = {
             name: TensorType(value.dtype, value.shape)
             for name, value in values.items()
@@ -53,15 +68,27 @@ class Compiler:
         }
         graph = self.options.applied_to(replace(self.graph, types={**self.graph.types, **given}))
         bound = bind(graph, values={name: values[name] for name in self.operands})
-        return Schedule(graph, bound, self.options, self._runner)
+        return Schedule(graph, bound, self.options, partial(self._runner, first=first))
 
-    def _runner(self, node: Node) -> Runner:
+    def _left_to_library(self, schedule: Schedule) -> Graph | None:
+        """The graph as one library node, if a library ran it all at one size and may at any, as with a transformer."""
+        wrappers = [node for step in schedule.steps if step.runner for node in step.nodes]
+        if len(schedule.steps) != 1 or [node.op for node in wrappers] != ["Library"]:
+            return None
+        graph = drop_dead(self._sessions.graph) if "drop_dead" in self.options.passes else self._sessions.graph
+        if "group_fallbacks" not in self.options.passes or any(runner_kind(n, graph) != "Library" for n in graph.nodes):
+            return None
+        return replace(graph, nodes=(wrapper("Library", graph, graph.nodes, wrappers[0].attributes["reason"]),))
+
+    def _runner(self, node: Node, first: bool) -> Runner:
         graph: Graph = node.attributes["graph"]
         if node.op == "Deferred":
             return Compiler(graph, self.options, node.attributes["operands"], self.depth + 1)
         if node.op == "Control":
             return Control(graph, lambda body: Compiler(body, self.options, (), self.depth + 1))
-        return _Reference(graph) if node.op == "Reference" else Library(graph, self.options.threads)
+        if node.op == "Reference":
+            return _Reference(graph)
+        return Library(graph, self.options.threads) if first else self._sessions.runner(graph)
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         """The outputs for inputs that are already right, both in the graph's order."""

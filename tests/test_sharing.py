@@ -1,0 +1,31 @@
+"""A changing input size reuses library sessions, and still gives the right results."""
+
+import numpy as np
+import pytest
+
+import tractlab as tl
+from tests.onnx_text import on_onnxruntime, parsed
+from tractlab.core.match import mismatch
+from tractlab.device import library
+
+TAIL = (
+    "s = Sin(p) shape = Shape(s) n = Slice(shape, two, three) wanted = Concat<axis = 0>(n, rest) y = Reshape(s, wanted)"
+)
+
+
+@pytest.mark.parametrize("head", ["p = Cos(x)", "c = Cos(x) p = MaxPool<kernel_shape = [2]>(c)"])
+def test_new_sizes_open_no_new_sessions(head, monkeypatch):
+    model = parsed(f"g (float[1, 2, T] x) => (y) {{ {head} {TAIL} }}", two=[2], three=[3], rest=[-1])
+    plan, opened, open_session = tl.load(model).compile(device="cpu"), [], library._on_runtime
+    monkeypatch.setattr(library, "_on_runtime", lambda *arguments: opened.append(size) or open_session(*arguments))
+    for size in (5, 9, 3, 5, 4):
+        inputs = {"x": np.random.default_rng(size).standard_normal((1, 2, size), np.float32)}
+        assert mismatch(plan.run(inputs)["y"], *on_onnxruntime(model, inputs)) is None
+    assert set(opened) == {5, 9}
+
+
+def test_a_slice_that_may_step_backwards_is_never_left_to_a_library():
+    text = "g (float[T] x) => (y) { s = Sin(x) n = Shape(x) step = Sub(three, n) y = Slice(s, far, far, zero, step) }"
+    plan = tl.load(parsed(text, three=[3], far=[-99], zero=[0])).compile(device="cpu")
+    assert plan.run(np.ones(2))["y"].shape == (0,)
+    np.testing.assert_allclose(plan.run(np.ones(4))["y"], [np.sin(1)], 1e-6)
