@@ -11,7 +11,7 @@ import numpy as np
 from tractlab.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from tractlab.core.text import size_text
 from tractlab.core.view import Array
-from tractlab.device.base import Address
+from tractlab.device.base import Address, Buffer
 from tractlab.device.gpu.driver import Dispatch, Limits
 
 STANDARD_LIBRARY = "#include <metal_stdlib>\n"
@@ -49,12 +49,16 @@ class MetalDriver:
         """Return once all work started so far is done."""
 
     def write(self, target: Address, array: Array) -> None:
-        self.wait()
-        target.buffer.memory[target.offset : target.offset + array.size] = array
+        self._window(*target, array.size)[:] = array
 
     def read(self, source: Address, array: Array) -> None:
+        array[:] = self._window(*source, array.size)
+
+    def _window(self, buffer: Buffer, offset: int, nbytes: int) -> Array:
+        """These bytes of a buffer, once the GPU has finished with them."""
         self.wait()
-        array[:] = source.buffer.memory[source.offset : source.offset + array.size]
+        memory: Array = buffer.memory
+        return memory[offset : offset + nbytes]
 
     def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
         return OutOfMemoryError(f"{self.name} has no room for {size_text(nbytes)}; use a smaller batch")
