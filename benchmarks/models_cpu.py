@@ -54,7 +54,12 @@ print(json.dumps([time.perf_counter() - start, peak() - before]))
 
 def open_named(name):
     if name in LIGHT:
-        return light(name), (1, 3, 224, 224)
+        proto = light(name)
+        if (last := proto.graph.node[-1]).op_type == "Softmax":
+            # With made-up weights it gives a 1 and zeros, which would hide any error.
+            last.op_type = "Identity"
+            del last.attribute[:]
+        return proto, (1, 3, 224, 224)
     file, shape = FILES[name]
     return open_model(Path(os.environ["TRACTLAB_TEST_MODELS"], file)), shape
 
@@ -96,7 +101,9 @@ def first_runs(threads):
         # A child inherits its parent's peak on Linux, so a shell that stays in between starts it.
         command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", FIRST_RUN, str(path), str(threads)]
         for cache in ("cold", "warm"):
-            seconds, peak = json.loads(subprocess.check_output(command, env=os.environ | {"TRACTLAB_CACHE_DIR": folder}))
+            seconds, peak = json.loads(
+                subprocess.check_output(command, env=os.environ | {"TRACTLAB_CACHE_DIR": folder})
+            )
             print(f"Inception v3, load and first run, {cache}: {seconds:.2f} s, peak {peak / size:.2f}x the file")
 
 

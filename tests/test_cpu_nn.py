@@ -178,6 +178,11 @@ def test_bad_knobs_are_refused(knobs, message):
         CPU.knobs(convolution((1, 16, 12, 12), 16, 3), knobs)
 
 
+def test_vast_padding_is_left_to_others():
+    with pytest.raises(UnsupportedError, match="padding"):
+        CPU.knobs(convolution((1, 4, 9, 9), 4, 3, dilation=10**9))
+
+
 def test_float64_is_left_to_others():
     square = View.dense("float64", (3, 3))
     with pytest.raises(UnsupportedError, match="float64"):

@@ -1,17 +1,18 @@
 """Chooses how a convolution runs, and tells the tuner what else it could try."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
-from tractlab.core.errors import ArgumentError
+from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.window import per_axis
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.family import Design
 from tractlab.device.cpu.nn import cost, depthwise, direct, winograd
 from tractlab.device.cpu.nn.cost import Schedule
-from tractlab.device.cpu.nn.layer import Layer, layer_of
+from tractlab.device.cpu.nn.layer import Layer, layer_of, reach
 from tractlab.device.cpu.nn.script import Script
 from tractlab.device.cpu.target import Target, cores
 from tractlab.tasks.conv import Convolution
@@ -19,6 +20,8 @@ from tractlab.tasks.conv import Convolution
 _SCHEDULES = {"direct": direct.schedules, "winograd": winograd.schedules, "depthwise": depthwise.schedules}
 _WRITERS = {"direct": direct.write, "winograd": winograd.write, "depthwise": depthwise.write}
 _KNOBS = {"direct": ("blocks", "registers"), "winograd": ("blocks", "registers", "tile"), "depthwise": ("blocks",)}
+_MAX_PADDING = 64
+_SMALL_IMAGE = 128 * 128
 
 
 def strategies(layer: Layer) -> list[str]:
@@ -28,8 +31,19 @@ def strategies(layer: Layer) -> list[str]:
 def knobs(task: Convolution, given: Knobs, target: Target) -> Knobs:
     if not task.y.size:
         return {}
-    chosen = schedule(layer_of(task)[0], given, target)
+    layer = layer_of(task)[0]
+    _check_padding(layer)
+    chosen = schedule(layer, given, target)
     return {name: getattr(chosen, name) for name in ("strategy", *_KNOBS[chosen.strategy])}
+
+
+def _check_padding(layer: Layer) -> None:
+    """A padded copy is made of what the windows span, which a vast stride or dilation can leave nearly empty."""
+    axes = layer.rows, layer.columns
+    spanned = math.prod(len(reach(axis, range(axis.out))) for axis in axes)
+    used = math.prod(max(axis.size, axis.out) + axis.kernel for axis in axes)
+    if spanned > max(_MAX_PADDING * used, _SMALL_IMAGE):
+        raise UnsupportedError(f"the CPU kernel takes padding of up to {_MAX_PADDING} times the image")
 
 
 def space(task: Convolution, strategy: str | None, target: Target) -> Mapping[str, Sequence[Any]]:

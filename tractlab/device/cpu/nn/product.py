@@ -119,7 +119,8 @@ Pack = Callable[[Array, Sequence[Array], slice], None]
 
 def pack_panels(script: Script, repeats: int, depth: int, channels: int, width: int, pack: Pack) -> list[Panel]:
     """Lay `repeats` matrices out as panels of `width` channels, end to end in the order that they are read."""
-    lanes, panels = script.target.lanes, []
+    lanes = script.target.lanes
+    panels: list[Panel] = []
 
     def fill(memory: Array, weights: Sequence[Array]) -> None:
         for panel in panels:

@@ -66,8 +66,8 @@ class Fold:
         total = b.variable(NEUTRAL[op], type)
         for cursor in self.terms(b, result):
             value = term(cursor)
-            if self.axis >= self.kept and cursor.count < self.lanes:
-                value = b.select(b.first_lanes(cursor.count, self.lanes), value, NEUTRAL[op])
+            if self.axis >= self.kept and cursor.used < self.lanes:
+                value = b.select(b.first_lanes(cursor.used, self.lanes), value, NEUTRAL[op])
             total.set(combine(total.get(), value.to(type)))
         return total.get() if self.axis < self.kept else b.reduce(total.get(), combine)
 

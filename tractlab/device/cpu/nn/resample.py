@@ -38,7 +38,7 @@ def design(task: Resample, knobs: Knobs, target: Target) -> Design:
 
         def blend(cursor: Cursor, source: Pointer, left: Sequence[tuple[int, Taps]]) -> Value:
             if not left:
-                return source.load(cursor.lanes, cursor.count, x.strides[vector] if cursor.count > 1 else 1)
+                return source.load(cursor.lanes, cursor.used, x.strides[vector] if cursor.used > 1 else 1)
             axis, index = left[0][0], cursor.position[left[0][0]]
             if axis == vector:
                 sides = [_gather(source, table + index, cursor) for table in tables[axis]]
@@ -46,7 +46,7 @@ def design(task: Resample, knobs: Knobs, target: Target) -> Design:
                 sides = [blend(cursor, source + (table + index).load(), left[1:]) for table in tables[axis]]
             if len(sides) == 1:
                 return sides[0]
-            share = (shares[axis] + index).load(cursor.lanes, cursor.count, int(axis == vector))
+            share = (shares[axis] + index).load(cursor.lanes, cursor.used, int(axis == vector))
             return b.fma(share, sides[1], (1.0 - share) * sides[0])
 
         for cursor in sweep.cursors(b, frame):
@@ -58,6 +58,6 @@ def design(task: Resample, knobs: Knobs, target: Target) -> Design:
 
 def _gather(source: Pointer, offsets: Pointer, cursor: Cursor) -> Value:
     vector = source.builder.constant(0, FLOAT.times(cursor.lanes))
-    for lane in range(cursor.count):
+    for lane in range(cursor.used):
         vector = vector.with_lane(lane, (source + (offsets + lane).load()).load())
     return vector

@@ -5,7 +5,7 @@ is a run of int64 words: its routine, its length, its numbers, then an address a
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from tractlab.core.view import Array, Shape, View
 from tractlab.device.cpu import buffers
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import Design, Frame, Routine, Stage
-from tractlab.device.cpu.memory import Pointer
+from tractlab.device.cpu.memory import Pointer, offset
 from tractlab.device.cpu.nn.sweep import CYCLES_PER_NANOSECOND
 from tractlab.device.cpu.target import Target
 from tractlab.device.cpu.values import Index, Value
@@ -62,7 +62,7 @@ class Strided(NamedTuple):
     def at(self, *index: Index) -> Pointer:
         pointer = self.start
         for position, stride in zip(index, self.strides):
-            pointer += stride * position if isinstance(position, Value) or position else 0
+            pointer += stride * position
         return pointer
 
 
@@ -82,7 +82,7 @@ class Arguments:
         return Strided((base + (address >> _BASE_BITS)).view(dtype), strides)
 
 
-class Callee(Protocol):
+class Callee(Hashable, Protocol):
     """A frozen description of a routine, whose repr says all that its code depends on."""
 
     def emit(self, b: Builder, arguments: Arguments) -> None: ...
@@ -154,9 +154,9 @@ class Script:
 
         def pack(weights: Sequence[Array]) -> list[Array]:
             memory = buffers.allocate(self._constant_bytes)
-            for view, offset, fill in self._fills:
-                fill(view.over(memory, offset), weights)
-            return [words, memory, np.require(weights[0], SINGLE, "CA") if self._unpacked else memory]
+            for view, start, fill in self._fills:
+                fill(view.over(memory, start), weights)
+            return [words, memory, np.require(weights[0], SINGLE, ["C", "A"]) if self._unpacked else memory]
 
         stage = Stage(walker.emit, items * count, count * cycles / CYCLES_PER_NANOSECOND, self._local_peak)
         routines = [Routine(callee, partial(_define, callee)) for callee in self._callees]
@@ -180,10 +180,11 @@ class _Walker:
         for number, routine in enumerate(frame.routines):
             (routines + number).store(routine.address)
         items = words.load()
-        with b.loop(frame.first, frame.last) as index:
+        with b.loop(frame.first, frame.last) as turn:
+            index = b.lift(turn)
             position, item = (b.unravel(index // items, self.batch), index % items) if self.batch else ([], index)
             for number, (operand, strides) in enumerate(zip(frame.operands, self.strides), _OPERANDS):
-                (bases + number).store(sum(map(mul, position, strides), operand.address))
+                (bases + number).store(operand.address + offset(position, strides))
             at, end = b.variable((words + item + 1).load()), (words + item + 2).load()
             with b.repeat() as leave:
                 leave(at.get() >= end)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tractlab.core.view import Shape
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.nn.script import Arguments, Place, Script
+from tractlab.device.cpu.shuffles import floor_power
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def copy(script: Script, shape: Shape, source: Place, target: Place) -> None:
     if middle[1:] == (inner[0] * inner[1], inner[0]):
         middle, inner = (1, 0, 0), (middle[0] * inner[0], *inner[1:])
     if all(shape):
-        count = min(script.target.lanes, 1 << inner[0].bit_length() - 1)
+        count = min(script.target.lanes, floor_power(inner[0]))
         places = source.by(outer[1], middle[1]), target.by(outer[2], middle[2])
         script.call(Move(source.dtype.char, inner[1], count), (outer[0], middle[0], inner[0]), places)
 

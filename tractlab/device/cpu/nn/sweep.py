@@ -8,30 +8,28 @@ from typing import NamedTuple
 from tractlab.core.view import Shape, View, merge_axes
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import Frame
-from tractlab.device.cpu.memory import Pointer
+from tractlab.device.cpu.memory import Pointer, offset
 from tractlab.device.cpu.values import Index, Value
 
 CYCLES_PER_NANOSECOND = 3.0
 
 
 class Cursor(NamedTuple):
-    """`count` neighbours along `axis`, starting at `position`, in the first lanes of a vector."""
+    """`used` neighbours along `axis`, starting at `position`, in the first lanes of a vector."""
 
     position: tuple[Index, ...]
     axis: int
-    count: int
+    used: int
     lanes: int
 
     def address(self, pointer: Pointer, strides: Shape) -> Pointer:
-        for index, stride in zip(self.position, strides):
-            pointer += index * stride if stride else 0
-        return pointer
+        return pointer + offset(self.position, strides)
 
     def load(self, pointer: Pointer, strides: Shape) -> Value:
-        return self.address(pointer, strides).load(self.lanes, self.count, strides[self.axis] if self.count > 1 else 1)
+        return self.address(pointer, strides).load(self.lanes, self.used, strides[self.axis] if self.used > 1 else 1)
 
     def store(self, pointer: Pointer, strides: Shape, value: Value) -> None:
-        self.address(pointer, strides).store(value, self.count, strides[self.axis] if self.count > 1 else 1)
+        self.address(pointer, strides).store(value, self.used, strides[self.axis] if self.used > 1 else 1)
 
 
 @dataclass(frozen=True)

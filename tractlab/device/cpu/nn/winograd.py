@@ -28,6 +28,8 @@ MAX_NOISE = 25
 """How many times the plain sum's rounding error a tile may have. It keeps whole models well within 1e-4."""
 _PASS = 2.0
 """The cycles that one vector takes through one pass of a transform."""
+_GROWTH = 1 / 40
+"""The cycles that each byte added to the weights must save: it costs memory, and a bus that all threads share."""
 _SHORTLIST = 6
 
 
@@ -52,12 +54,12 @@ def _tiles(*axes: tuple[int, int, int]) -> list[tuple[int, int]]:
 
 
 def schedules(layer: Layer, given: Knobs, target: Target) -> Iterator[Schedule]:
-    weights = 4 * layer.inputs * layer.outputs
+    weights, threads = 4 * layer.inputs * layer.outputs, int(given["threads"])
 
     def rough(tile: tuple[int, int]) -> float:
         count, points = _counts(layer, tile)
         compute = count * (layer.inputs * layer.outputs / 2 + 2 * _PASS * (layer.inputs + layer.outputs)) / target.lanes
-        return points * cost.overlapped(compute, weights / cost.MEMORY)
+        return points * (cost.overlapped(compute, weights / cost.MEMORY) / threads + weights * _GROWTH)
 
     for tile in [given["tile"]] if "tile" in given else sorted(tiles(layer), key=rough)[:_SHORTLIST]:
         yield from _schedules(layer, tile, given, target)
@@ -73,6 +75,7 @@ def _counts(layer: Layer, tile: tuple[int, int]) -> tuple[int, int]:
 def _schedules(layer: Layer, tile: tuple[int, int], given: Knobs, target: Target) -> Iterator[Schedule]:
     (count, points), cache, lanes = _counts(layer, tile), target.cache_bytes, target.lanes
     passes = (layer.rows.kernel > 1) + (layer.columns.kernel > 1)
+    growth = 4 * layer.outputs * (points * layer.inputs - layer.depth)
     choices = [given["registers"]] if "registers" in given else cost.register_tiles(target, count, layer.outputs)[:6]
     for pixels, vectors in choices:
         units, panel = -(-count // pixels), vectors * lanes
@@ -93,7 +96,7 @@ def _schedules(layer: Layer, tile: tuple[int, int], given: Knobs, target: Target
                 + (spilled + images / 2) / cost.SHARED_CACHE
                 + cost.CALL * (1 + 2 * channels / panel)
             )
-            cycles = cost.overlapped(turns * points * products, traffic) + turns * rest
+            cycles = cost.overlapped(turns * points * products, traffic) + turns * rest + growth * _GROWTH
             yield Schedule(cycles, "winograd", blocks, parts, (pixels, vectors), tile)
 
 
