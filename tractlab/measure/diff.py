@@ -25,6 +25,8 @@ from tractlab.measure.summary import is_numeric
 from tractlab.runtime.network import Network
 
 _REFEREE = {"device": "cpu", "passes": False}
+_SIGMOID_SCALE = 0.01
+"""Peers compute Sigmoid to about 1e-7 whatever its value, so its far tail is judged against this much."""
 
 
 class Gap(NamedTuple):
@@ -170,7 +172,9 @@ def _gaps(
         node = max(part.nodes, key=lambda node: arithmetic(graph, node))
         for name in part.outputs:
             a, b = (run[name] for run in runs)
-            errors = _errors(a, b, refereed and [result[name] for result in refereed], poisoned)
+            approximate = graph.producers[name].op == "Sigmoid" and any(side.peer for side in sides)
+            answers = refereed and [result[name] for result in refereed]
+            errors = _errors(a, b, answers, poisoned, _SIGMOID_SCALE if approximate else 0.0)
             names = tuple(member.name for member in part.nodes)
             yield Gap(name, node.name, node.op, names, *errors, _not_finite(a), _not_finite(b)), part, given[0]
         for run in runs:
@@ -182,14 +186,14 @@ def _behind(graph: Graph, node: Node, shared: set[str]) -> Graph:
     return piece(graph, nodes, (name for name in node.outputs if name in shared))
 
 
-def _errors(a: Any, b: Any, refereed: Sequence[Any] | None, poisoned: bool) -> tuple[float, float, float, float]:
+def _errors(a: Any, b: Any, refereed: Sequence[Any] | None, poisoned: bool, least: float) -> tuple[float, float, float, float]:
     """The whole, own and inherited error, and the scale. `refereed` is None if both sides had the same inputs."""
     together = [a, b, *(refereed or ())]
     if not all(is_numeric(value) and value.shape == a.shape for value in together):
         error, inherited = (0.0 if _same(*pair) else math.inf for pair in ((a, b), refereed or (a, a)))
         return error, 0.0 if inherited else error, inherited, math.nan
     a, b, *wide = (value.astype(np.float64) for value in together)
-    scale = float(np.abs(a).max(initial=0, where=np.isfinite(a)))
+    scale = float(np.abs(a).max(initial=least, where=np.isfinite(a)))
     whole = own = _distance(a, b)
     inherited = _distance(*wide) if wide else np.zeros(())
     if wide:

@@ -143,6 +143,14 @@ def _along_axis(site: Site, index: int, region: Region) -> Region:
     return tuple(range(n) if a == axis or (old and a > axis) else region[a] for a, n in enumerate(shape))
 
 
+def _product(site: Site, index: int, region: Region) -> Region:
+    """A row of the result reads one row of the left operand."""
+    shape = site.shape()
+    if site.get("transA") or min(len(shape), len(site.shape(1))) < 2:
+        return _whole(shape)
+    return *_pointwise(site, index, region)[:-1], range(shape[-1])
+
+
 def _of_data(rule: Rule) -> Rule:
     """A rule for the first input. The others, such as run-time weights, are read whole."""
     return lambda site, index, region: _whole(site.shape(index)) if index else rule(site, index, region)
@@ -155,6 +163,7 @@ _DATA_RULES: dict[str, Rule] = {
     **dict.fromkeys(("Resize", "Upsample"), _resample),
     **dict.fromkeys(("Softmax", "LogSoftmax", "LRN"), _along_axis),
     **{op: _reduction for op in reduce.RULES if op.startswith("Reduce")},
+    **dict.fromkeys(("MatMul", "MatMulInteger", "Gemm"), _product),
     "Conv": _convolution,
     "Expand": _pointwise,
     "Pad": _pad,

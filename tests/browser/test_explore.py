@@ -1,0 +1,100 @@
+"""The explorer in JupyterLab, and its report with no kernel."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.explored import HOSTILE
+
+OPEN = "from tests.explored import *\nmodel, x = block(pool=HOSTILE)\nview = tl.explore(model, x, device='cpu')\nview"
+ROW = 70
+
+
+def search(view, text):
+    view.get_by_role("searchbox").fill(text)
+    view.get_by_role("searchbox").press("Enter")
+
+
+def middle_pixel(view):
+    """The colour inside the box that is in the middle of the canvas, clear of its text."""
+    script = """(canvas) => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() =>
+        done([...canvas.getContext("2d").getImageData(canvas.width / 2 + 60, canvas.height / 2 - 10, 1, 1).data]))))"""
+    return view.locator(".tl-graph-canvas").evaluate(script)[:3]
+
+
+def stays_text(page, view):
+    expect(view.locator(".tl-name")).to_have_text(HOSTILE)
+    assert page.evaluate("window.hacked") is None and not view.locator("img[src='x']").count()
+
+
+def test_search_click_and_recolour(notebook):
+    view = notebook.show(OPEN)
+    canvas, name = view.locator(".tl-graph-canvas"), view.locator(".tl-name")
+    search(view, "onerror")
+    stays_text(notebook.page, view)
+    assert notebook.ask("view.selection") == HOSTILE
+    expect(view.locator(".tl-maps img")).to_have_count(12)
+    view.locator(".tl-maps img").first.click(position={"x": 2, "y": 2})
+    expect(view.locator(".tl-receptive")).to_contain_text("x[0:1, 0:3, 0:3, 0:3]")
+
+    notebook.ask("setattr(view, 'selection', 'cosine')")
+    expect(name).to_have_text("cosine")
+    expect(view.locator(".tl-note")).to_contain_text("no kernel")
+    by_op = middle_pixel(view)
+    view.locator("select[name=color]").select_option("memory")
+    expect(view.locator(".tl-legend")).to_contain_text("Size of the outputs")
+    by_memory = middle_pixel(view)
+    assert by_op[2] < by_op[1] and by_memory[1] < by_memory[2]  # yellow, then purple
+    notebook.theme("dark")
+    assert sum(middle_pixel(view)) < sum(by_memory) / 2
+
+    box = canvas.bounding_box()
+    canvas.click(position={"x": box["width"] / 2, "y": box["height"] / 2 - ROW})
+    expect(name).to_have_text("sine")
+    canvas.press("ArrowUp")
+    stays_text(notebook.page, view)
+    for button, opened in (("Window", "PoolView"), ("Layout", "LayoutView")):
+        view.get_by_role("button", name=button, exact=True).click()
+        expect(notebook.page.get_by_role("button", name=f"Close the {button.lower()}")).to_be_visible()
+        assert notebook.ask("type(view._frame.children[1]).__name__") == opened
+
+
+def test_switching_a_nodes_device_updates_the_copies(notebook):
+    view = notebook.show(OPEN)
+    others = [name for name in notebook.ask("view.answer_devices()") if name != "cpu"]
+    if not others:
+        pytest.skip("there is only the CPU")
+    view.get_by_role("button", name="Plan").click()
+    search(view, "maxpool")
+    expect(view.locator(".tl-timeline rect").first).to_be_attached()
+    expect(view.locator("rect[data-name^=CopyTo]")).to_have_count(0)
+    view.locator("select[name=place]").select_option(others[0])
+    expect(view.locator("rect[data-name^=CopyTo]")).to_have_count(2)
+    expect(view.locator(".tl-side")).to_contain_text("place= put it there")
+    assert notebook.ask("view.place") == {HOSTILE: others[0]}
+    search(view, "copytohost")
+    expect(view.locator(".tl-side h3")).to_have_text("CopyToHost")
+
+
+def test_a_model_that_cannot_run_shows_why(notebook):
+    view = notebook.show("from tests.explored import *\ntl.explore(blocked())")
+    view.get_by_role("button", name="mystery", exact=True).first.click()
+    expect(view.locator(".tl-side .tl-error")).to_contain_text("Cannot run")
+
+
+def test_the_report_works_offline(notebook, tmp_path):
+    notebook.run(f"{OPEN}.save({str(tmp_path / 'report.html')!r})")
+    with notebook.page.context.browser.new_context(offline=True) as context:
+        page, trouble = context.new_page(), []
+        page.on("pageerror", trouble.append)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.goto((tmp_path / "report.html").as_uri())
+        view = page.locator(".tl")
+        expect(view.locator(".tl-side")).to_contain_text("plain run")
+        view.get_by_role("button", name="Plan").click()
+        view.locator("select[name=color]").select_option("time")
+        expect(view.locator(".tl-legend")).to_contain_text("Time")
+        search(view, "onerror")
+        stays_text(page, view)
+        expect(view.locator(".tl-histogram")).to_be_visible()
+        expect(view.locator(".tl-side")).to_contain_text("GB/s")
+        assert not trouble and not view.locator(".tl-error:visible").count()
