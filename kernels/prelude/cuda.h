@@ -16,8 +16,14 @@ typedef unsigned long long u64;
 #define PRIVATE
 #define BARRIER() __syncthreads()
 
+// The threadgroups that must fit on one compute unit. Left unsaid, the compiler saves registers by issuing a thread's
+// loads one after another, which can double the time of a small launch.
+#ifndef RESIDENT_GROUPS
+#define RESIDENT_GROUPS 1
+#endif
+
 // A CUDA pointer is a number, so the driver adds each offset to it before the launch.
-#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS)
+#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_GROUPS)
 #define BUFFER(type, name, position) type *name##_base
 #define AFTER_BUFFERS(count)
 #define BOUND(type, name, position) name##_base

@@ -11,6 +11,8 @@ from tractlab.core.window import Window
 from tractlab.tasks.copy import Copy
 from tractlab.tasks.pool import Pooling
 
+STRATEGIES = ["block", "separable", "cooperative", "axes", "direct", "tract"]
+
 
 def _window(rng, strategy):
     rank = pick(rng, 1, 2, 2, 2, 2, 2 if strategy == "separable" else 3)

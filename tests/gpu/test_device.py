@@ -166,6 +166,12 @@ def test_arrays_return_as_they_went(gpu, index):
     np.testing.assert_array_equal(np.asarray(array), x)
 
 
+def test_a_negative_stride_that_was_divided_as_unsigned_is_mended():
+    capsule = dlpack.pack(4096, View.dense("float32", (2, 8)), 0, None)
+    dlpack._tensor(capsule).strides[0] = (2**64 - 32) // 4
+    assert dlpack.unpack(capsule)[1].strides == (-8, 1)
+
+
 def test_a_capsule_holds_its_view_and_its_owner():
     freed = []
     owner = type("Owner", (), {"__del__": lambda self: freed.append(True)})()

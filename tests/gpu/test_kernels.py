@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.gpu.cases import case
+from tests.gpu.cases import STRATEGIES, case
 from tractlab.core.match import TOLERANCE
 from tractlab.core.view import View, channels_last
 from tractlab.core.window import Window
@@ -15,7 +15,6 @@ from tractlab.ops.poolspec import PoolSpec
 from tractlab.tasks.pool import Pooling, Unpooling
 
 SEEDS = int(os.environ.get("TRACTLAB_TEST_SEEDS", "28"))
-STRATEGIES = ["block", "separable", "cooperative", "direct", "tract"]
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

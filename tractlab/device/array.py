@@ -130,24 +130,23 @@ class DeviceArray:
 
 def is_cuda(x: Any) -> bool:
     """Whether `x` is an array in the memory of an NVIDIA GPU."""
-    return hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+    return hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in dlpack.ON_CUDA
 
 
 def from_dlpack(x: Any) -> DeviceArray:
     """A CUDA array of another library, without a copy. Our work on it waits for that library's current stream."""
-    from tractlab.device.gpu.cuda import Memory
-
     if isinstance(x, DeviceArray):
         return x
-    if not is_cuda(x):
+    kind, ordinal = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (dlpack.HOST, 0)
+    if kind not in dlpack.ON_CUDA:
         raise ArgumentError(f"expected an array on an NVIDIA GPU, got a {type(x).__name__}; pass it as a NumPy array")
-    device = find_device(f"cuda:{x.__dlpack_device__()[1]}")
+    device = find_device(f"cuda:{ordinal}")
     try:
         capsule = x.__dlpack__(stream=_DEFAULT_STREAM)
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(f"this {type(x).__name__} cannot be shared: {error}") from None
     pointer, view = dlpack.unpack(capsule)
-    return DeviceArray(device, Address(Memory(_cuda_driver(device), pointer, capsule)), view)
+    return DeviceArray(device, Address(_cuda_driver(device).borrow(pointer, capsule)), view)
 
 
 def _cuda_driver(device: Any) -> Any:

@@ -10,7 +10,9 @@ import numpy as np
 from tractlab.core.errors import ArgumentError
 from tractlab.core.view import ALIGN, View
 
-HOST, CUDA, CUDA_MANAGED = 1, 2, 13
+HOST, CUDA = 1, 2
+ON_CUDA = (CUDA, 13)
+"""Plain and managed memory."""
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 
 
@@ -49,6 +51,8 @@ def unpack(capsule: Any) -> tuple[int, View]:
     dtype, rank = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}"), tensor.rank
     shape, pointer = tuple(tensor.shape[:rank]) if rank else (), tensor.data + tensor.byte_offset
     strides = tuple(tensor.strides[:rank]) if tensor.strides else View.dense(dtype, shape).strides
+    # CuPy divides a negative stride in bytes as if it were unsigned. Multiplying back in 64 bits undoes that.
+    strides = tuple(ctypes.c_int64(stride * dtype.itemsize).value // dtype.itemsize for stride in strides)
     return pointer, View(dtype, shape, strides, math.gcd(ALIGN, pointer))
 
 

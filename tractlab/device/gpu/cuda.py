@@ -106,12 +106,17 @@ class Cuda:
     def record(self, dispatches: Sequence[Dispatch]) -> Program:
         return CudaProgram(self.context, dispatches, self.overlap)
 
+    def borrow(self, pointer: int, owner: object) -> Memory:
+        """Another library's memory, which lives for as long as `owner` is held."""
+        return Memory(self, pointer, owner)
+
     def lend(self, memory: Memory, stream: int | None) -> None:
         """Make another library's `stream` wait for all work started here so far."""
         if stream not in _ORDERED_WITH_OURS:
             memory.lent = True
             with self.context:
-                check(cu.cuStreamWaitEvent(stream, self._mark().value, 0))
+                mark = self._mark()
+                check(cu.cuStreamWaitEvent(stream, mark.value, 0))
 
     def release(self, pointer: int, owner: object, lent: bool) -> None:
         """Give memory back once no work can be using it. A finaliser calls this, so a failure is dropped."""

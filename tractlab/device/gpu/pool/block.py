@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from tractlab.core.view import ALIGN
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.knobs import choose
 from tractlab.device.gpu.launch import Launch, Space, halvings, widest_vector
@@ -10,7 +11,8 @@ from tractlab.device.gpu.pool.geometry import Geometry, Strategy, even_strip, sp
 from tractlab.device.gpu.tiles import fitted_tile, tiles_to_try
 
 _MOST_CELLS = 256
-"""That one output may span, since the kernel unrolls them all."""
+"""That one thread reads, since the kernel unrolls them all."""
+_TILE_BYTES = 256
 _ROWS = (1, 2, 3, 4, 6, 8, 12, 16)
 _COLUMNS = (1, 2, 4)
 
@@ -36,13 +38,39 @@ def _shape(pool: Geometry, knobs: Knobs) -> tuple[int, int, int, int]:
     return 1, rows, knobs["columns"] * run // math.gcd(run, w.stride), run
 
 
+def _rule(pool: Geometry) -> dict[str, int]:
+    """A block pays where windows overlap most, or where loads are too narrow for a few to fill the bus."""
+    _, h, w = pool.axes
+    vector, size = widest(pool), pool.x.dtype.itemsize
+    rows = max(min(4, 8 // (vector * size)), 1 if h.stride > 1 or h.kernel == 1 else 2 if h.kernel == 2 else 4)
+    columns = 1
+    if pool.channels_last and w.stride == 1 and w.kernel > 2:
+        rows, columns = (2 if vector * size == ALIGN else 4), (2 if w.kernel < 5 or vector * size > 4 else 4)
+    knobs = {"vector": vector, "outputs": rows, "columns": columns}
+    # Small work is spread over more threads, as is a block that would not fit in registers.
+    least = {"vector": max(1, 8 // size) if pool.channels_last else vector, "columns": 1, "outputs": 1}
+    for name in "vector", "columns", "outputs":
+        while knobs[name] > least[name] and (_threads(pool, knobs) < pool.crowd or _cells(pool, knobs) > _MOST_CELLS):
+            knobs[name] //= 2
+    return knobs
+
+
+def _threads(pool: Geometry, knobs: Knobs) -> int:
+    return math.prod(pool.grid(*_shape(pool, knobs)[:3]))
+
+
+def _cells(pool: Geometry, knobs: Knobs) -> int:
+    (d, h, w), (lanes, rows, columns, _) = pool.axes, _shape(pool, knobs)
+    return lanes * d.kernel * span(h, rows) * span(w, columns)
+
+
 def _knobs(pool: Geometry, given: Knobs) -> Knobs:
-    _, h, _ = pool.axes
-    knobs = {"vector": choose(given, "vector", halvings(widest(pool)), widest(pool))}
-    knobs["columns"] = choose(given, "columns", _COLUMNS, 1)
-    knobs["outputs"] = choose(given, "outputs", _ROWS, 4 if span(h, 4) <= 12 else 1)
+    allowed = {"vector": halvings(widest(pool)), "outputs": _ROWS, "columns": _COLUMNS}
+    knobs = {name: choose(given, name, allowed[name], default) for name, default in _rule(pool).items()}
     grid = pool.grid(*_shape(pool, knobs)[:3])
-    return {"threadgroup": given.get("threadgroup") or fitted_tile(grid, 128, pool.limits), **knobs}
+    # A tile of few channels and many neighbouring cells finds their shared input in the cache.
+    across = _TILE_BYTES // (knobs["vector"] * pool.x.dtype.itemsize) if pool.channels_last else None
+    return {"threadgroup": given.get("threadgroup") or fitted_tile(grid, 128, pool.limits, across), **knobs}
 
 
 def _space(pool: Geometry) -> Space:

@@ -23,9 +23,6 @@ from tractlab.device.gpu.launch import (
 )
 from tractlab.device.gpu.pool.geometry import Geometry, Strategy, strides_of
 
-_THREADS_PER_UNIT = 1024
-"""About as many as keep one compute unit's loads in flight."""
-
 
 class _Reduction(NamedTuple):
     """`x` and `y` step from output to output, and `taps` from a window's first cell to its others."""
@@ -67,12 +64,15 @@ def _tile(pool: Geometry, team: int, teams: int) -> Triple:
 
 
 def _knobs(pool: Geometry, given: Knobs) -> Knobs:
-    vector = choose(given, "vector", halvings(_widest(pool)), _widest(pool))
+    vector, size = _widest(pool), pool.x.dtype.itemsize
+    if pool.channels_last:
+        # Every channel of a vector goes through threadgroup memory, so narrow vectors and small teams are quicker.
+        vector = min(vector, max(1, (8 if pool.x.nbytes > 64 * pool.crowd else 4) // size))
+    vector = choose(given, "vector", halvings(_widest(pool)), vector)
     outputs, taps = _counts(pool, vector)
-    threads = min(256, power_of_two(pool.limits.max_threads + 1) // 2)
-    crowd = ceil_div(_THREADS_PER_UNIT * pool.limits.compute_units, max(1, outputs))
-    team = power_of_two(min(ceil_div(taps, 2), max(crowd, ceil_div(taps, 8))))
-    team = min(team, threads // min(8, power_of_two(pool.y.shape[1] // vector)) if pool.channels_last else threads)
+    team = power_of_two(min(ceil_div(taps, 2), max(ceil_div(pool.crowd, outputs), ceil_div(taps, 16))))
+    threads = min(256 if team < 32 or not pool.channels_last else 512, power_of_two(pool.limits.max_threads + 1) // 2)
+    team = min(team, threads // min(16, power_of_two(pool.y.shape[1] // vector)) if pool.channels_last else threads)
     return {"threadgroup": given.get("threadgroup", _tile(pool, team, threads // team)), "vector": vector}
 
 
@@ -88,7 +88,7 @@ def _launches(pool: Geometry, knobs: Knobs) -> Sequence[Launch]:
     outputs, taps = _counts(pool, vector)
     team = tile[1 if pool.channels_last else 0]
     # Too few teams leave the device idle. Then each window is cut into parts, if those are still worth a launch.
-    parts = min(_THREADS_PER_UNIT * pool.limits.compute_units // (outputs * team), taps // (8 * team))
+    parts = min(2 * pool.crowd // (outputs * team), taps // (8 * team))
     pool, lanes = pool.packed(vector if pool.channels_last else 1)
     whole, run = _reduction(pool), 1 if pool.channels_last else vector
     if parts < 4:

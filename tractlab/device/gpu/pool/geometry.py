@@ -14,6 +14,8 @@ from tractlab.device.gpu.launch import Define, Launch, Operand, Space, Triple, c
 from tractlab.device.gpu.source import NARROW_REACH
 from tractlab.tasks.pool import Pooling
 
+_THREADS_PER_UNIT = 512
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -48,6 +50,11 @@ class Geometry:
         """The most channels that one access can move."""
         views = [self.x, self.y, self.indices] if self.indices else [self.x, self.y]
         return widest_vector(views, 1) if self.channels_last else 1
+
+    @property
+    def crowd(self) -> int:
+        """The threads that it takes to keep the device busy. With fewer, a launch is as slow as its slowest thread."""
+        return _THREADS_PER_UNIT * self.limits.compute_units
 
     @property
     def is_plain(self) -> bool:

@@ -52,12 +52,17 @@ def _vectors(pool: Geometry) -> list[int]:
 
 
 def _knobs(pool: Geometry, given: Knobs) -> Knobs:
-    vectors = _vectors(pool)
-    vector = min(vectors[-1], max(1, 8 // pool.x.dtype.itemsize)) if pool.channels_last else vectors[-1]
+    (_, h, w), vectors, size = pool.axes, _vectors(pool), pool.x.dtype.itemsize
+    vector = min(vectors[-1], max(1, 8 // size)) if pool.channels_last else vectors[-1]
+    # Long strips share the most work, but small work needs short ones to reach every core.
+    strips = pool.x.size // (vector if pool.channels_last else 1) // (h.stride * pool.crowd)
+    longest = min(strips, 24 if h.stride == 1 else 64 // (size * h.stride))
+    strip = max((strip for strip in _STRIPS if strip <= longest), default=0)
+    threads = 256 if pool.channels_last or w.size > 64 else 128
     return {
-        "threadgroup": given.get("threadgroup", (min(256, pool.limits.max_threads), 1, 1)),
+        "threadgroup": given.get("threadgroup", (min(threads, pool.limits.max_threads), 1, 1)),
         "vector": choose(given, "vector", vectors, vector),
-        "outputs": choose(given, "outputs", _STRIPS, 24 if pool.axes[1].stride == 1 else 8),
+        "outputs": choose(given, "outputs", _STRIPS, max(4, strip)),
     }
 
 
