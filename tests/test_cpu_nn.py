@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.nn_cases import EPILOGUES, MAKERS, RELU, case, pick, strided
+from tests.runtime_oracle import checked_plan, normal
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.view import View
 from tractlab.device.base import Address, Call
@@ -22,6 +23,7 @@ from tractlab.tasks.elementwise import Elementwise
 from tractlab.tasks.examples import convolution, examples
 from tractlab.tasks.formula import IDENTITY, apply, argument
 from tractlab.tasks.reduce import Reduction, Softmax
+from tractlab.testing import node
 
 CPU = CpuDevice(host())
 
@@ -132,6 +134,24 @@ def test_thin_layers_are_chained_and_heavy_ones_are_not():
     heavy = convolution((1, 256, 14, 14), 256, 3)
     assert chain.fuse(*thin, 2, AVX2) == Chain(thin)
     assert chain.fuse(heavy, heavy, 2, AVX2) is None
+
+
+def test_a_detector_chains_its_trunk_and_merges_its_narrow_heads():
+    widths = {"boxes": 4, "features": 16, "score": 1}
+    weights = {"depthwise": normal(32, 1, 3, 3), "pointwise": normal(32, 32, 1, 1)}
+    weights |= {f"w_{name}": normal(width, 32, 1, 1, seed=width) for name, width in widths.items()}
+    nodes = [
+        node("Conv", "x depthwise", "a", group=32, pads=(1, 1, 1, 1)),
+        node("Conv", "a pointwise", "b"),
+        node("Relu", "b", "trunk"),
+        *(node("Conv", f"trunk w_{name}", name) for name in widths),
+        *(node("Transpose", name, f"{name}_out", perm=(0, 2, 3, 1)) for name in widths),
+    ]
+    plan = checked_plan(nodes, {"x": normal(1, 32, 96, 96)}, weights, [f"{name}_out" for name in widths], threads=2)
+    tasks = [task for step in plan.steps if step.op == "Conv" for task in step.tasks]
+    stages = [stage for task in tasks for stage in getattr(task, "stages", [task])]
+    assert [stage.y.shape[1] for stage in stages] == [32, 32, 21]
+    assert len(tasks) < len(stages)
 
 
 @pytest.mark.parametrize("target", [NEON, AVX2], ids=["NEON", "AVX2"])
