@@ -23,11 +23,11 @@ _ORDERS = {
     "PHWC4": "NHWC within each group of four channels",
 }
 _ROW = 32
-_ROWS = 6
 _CELL = 20
 _INDENT = 89
-# The most channels, rows and columns of the logical tensor that are drawn.
-_ROOM = (8, 6, 8)
+# Channels, rows and columns of the tensor, then rows of memory: the most drawn whole, and the part drawn of more.
+_WHOLE, _PART = (8, 6, 8), (8, 4, 4)
+_WHOLE_ROWS, _PART_ROWS = 6, 4
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,9 @@ def _heading(title: str, detail: str) -> Scene:
 
 
 def _logical(tensor: Tensor, at: Shape, traffic: Traffic, drawn: set[Shape]) -> Scene:
-    starts = (max(0, min(i - 1, size - room)) for i, size, room in zip(at[1:], tensor.seen[1:], _ROOM))
-    planes, rows, columns = (range(a, min(size, a + room)) for a, size, room in zip(starts, tensor.seen[1:], _ROOM))
+    rooms = _WHOLE if all(size <= most for size, most in zip(tensor.seen[1:], _WHOLE)) else _PART
+    starts = (max(0, min(i - 1, size - room)) for i, size, room in zip(at[1:], tensor.seen[1:], rooms))
+    planes, rows, columns = (range(a, min(size, a + room)) for a, size, room in zip(starts, tensor.seen[1:], rooms))
     name, shown = "x" if tensor.is_whole else "view", (range(at[0], at[0] + 1), planes, rows, columns)
     part = ", ".join(f"{picks.start}:{picks.stop}" for picks in shown)
     cut = f", of which {name}[{part}] is drawn" * (tuple(map(len, shown)) != tensor.seen)
@@ -115,9 +116,11 @@ def _logical(tensor: Tensor, at: Shape, traffic: Traffic, drawn: set[Shape]) -> 
 
 
 def _rows(total: int, anchor: int, read: Array) -> list[int]:
-    """The rows of memory to draw: that of the chosen element, those read, then its neighbours."""
-    neighbours = range(max(0, min(anchor, total - _ROWS)), total)[: _ROWS if total <= _ROWS or not read.size else 0]
-    return sorted(list(dict.fromkeys([anchor, *read[:_ROWS].tolist(), *neighbours]))[:_ROWS])
+    """The rows of memory to draw: that of the chosen element, then those read or else its neighbours."""
+    if total <= _WHOLE_ROWS:
+        return list(range(total))
+    others = read[:_PART_ROWS].tolist() or range(min(anchor, total - _PART_ROWS), total)[:_PART_ROWS]
+    return sorted(list(dict.fromkeys([anchor, *others]))[:_PART_ROWS])
 
 
 def _memory(tensor: Tensor, at: Shape, traffic: Traffic, drawn: set[Shape]) -> Scene:
