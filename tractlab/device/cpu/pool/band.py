@@ -15,7 +15,7 @@ from tractlab.device.cpu.pool.lines import slide
 from tractlab.device.cpu.values import Index, Value
 from tractlab.tasks.pool import Pooling
 
-UNROLLED_ROWS = 32
+UNROLLED_ROWS = 64
 """A window with more input rows than this is folded by a loop, one output row at a time."""
 
 
