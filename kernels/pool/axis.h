@@ -34,7 +34,9 @@ FUNCTION bool is_before(Axis a, Index first, Index cell) { return cell < a.befor
 FUNCTION bool is_after(Axis a, Index first, Index cell) {
     return start_of(a, last_strip(a)) + cell >= a.size && start_of(a, first) + cell >= a.size;
 }
-FUNCTION bool is_padding(Axis a, Index first, Index cell) { return is_before(a, first, cell) || is_after(a, first, cell); }
+FUNCTION bool is_padding(Axis a, Index first, Index cell) {
+    return is_before(a, first, cell) || is_after(a, first, cell);
+}
 
 // `cell`, or for padding the nearest from which `width` cells can be read, so that loads need no branch.
 FUNCTION Index readable(Axis a, Index first, Index cell, int width) {
@@ -55,7 +57,8 @@ FUNCTION Divisor divisor_at(Axis a, Index first, int i) {
     acc from_start[A##_SPAN], to_end[A##_SPAN]; \
     EACH(t, A##_SPAN) { \
         from_start[t] = to_end[t] = cell; \
-        if (t / A##_DILATION % A##_TAPS > 0) from_start[t] = combine(from_start[GREATER(t - A##_DILATION, 0)], to_end[t]); \
+        if (t / A##_DILATION % A##_TAPS > 0) \
+            from_start[t] = combine(from_start[GREATER(t - A##_DILATION, 0)], to_end[t]); \
     } \
     UNROLL for (int t = A##_SPAN - 1 - A##_DILATION; t >= 0; t--) \
         if (t / A##_DILATION % A##_TAPS < A##_TAPS - 1) to_end[t] = combine(to_end[t], to_end[t + A##_DILATION]); \

@@ -48,7 +48,8 @@ KERNEL {
     EACH(k, W_STRIP * LANES) SLIDE(H, rows[t][k], block[o][k])
     EACH(r, H_STRIP) {
         const Divisor outer = times(divisor_at(d, place.depth, 0), divisor_at(h, place.row, r));
-        EACH(k, W_STRIP * LANES) block[r][k] = finish(block[r][k], times(outer, divisor_at(w, place.column, k / LANES)));
+        EACH(k, W_STRIP * LANES)
+            block[r][k] = finish(block[r][k], times(outer, divisor_at(w, place.column, k / LANES)));
         EACH(q, W_STRIP / OUT_RUN) {
             const int c = q * OUT_RUN;
             if (has_output(h, place.row, r) && has_output(w, place.column, c))

@@ -1,5 +1,5 @@
 // For few, large windows with no padding, such as a global pool: a team of threads shares each window's taps, then
-// combines its results through threadgroup memory. A vector is LANES channels (teams lie along y) or RUN taps (along x).
+// combines its results through threadgroup memory. A vector is LANES channels (teams lie along y) or RUN taps (x).
 // The grid's z cuts a window into parts. A second launch then pools the parts, which are terms already.
 
 #include "pool/fold.h"
@@ -18,6 +18,7 @@
 
 #define STEPS CEIL_DIV(TAPS, TEAM * GRID_Z)
 #define BATCH CEIL_DIV(STEPS, CEIL_DIV(STEPS, 8))  // loads in flight
+#define EVEN (TAPS % (BATCH * TEAM * GRID_Z) == 0 && (GRID_Z == 1 || GRID_Z % TILE_Z == 0))
 #define RADIX 8
 
 // Leaves the totals of a team's first `members` with the first one in RADIX of them.
@@ -41,12 +42,13 @@ KERNEL {
         acc batch[LANES];  // long sums lose less when each batch is summed apart
         EACH(i, BATCH) {
             const Index tap = ((step + i) * GRID_Z + part) * TEAM + MEMBER;
-            const bool spare = TAPS % (BATCH * TEAM * GRID_Z) + GRID_Z % TILE_Z * (GRID_Z > 1) > 0 && tap >= TAPS;
+            const bool spare = !EVEN && tap >= TAPS;
             acc cells[RUN * LANES];
             LOAD_VECTOR(x, offset_of(spare ? 0 : tap, TAP_RANK, taps, tap_strides), RUN * LANES, cells);
             EACH(v, RUN * LANES) if (IS_FIRST) cells[v] = term(cells[v]);
             EACH(v, RUN - 1) cells[0] = combine(cells[0], cells[v + 1]);
-            EACH(v, LANES) batch[v] = i == 0 ? (spare ? NEUTRAL : cells[v]) : spare ? batch[v] : combine(batch[v], cells[v]);
+            EACH(v, LANES) cells[v] = spare ? NEUTRAL : cells[v];
+            EACH(v, LANES) batch[v] = i == 0 ? cells[v] : combine(batch[v], cells[v]);
         }
         EACH(v, LANES) total[v] = STEPS == BATCH ? batch[v] : combine(total[v], batch[v]);
     }

@@ -13,7 +13,8 @@
 #define COLUMN_STRIPS CEIL_DIV(TILE_COLUMNS, W_STRIP)
 #define DOWN_JOBS (TILE_PLANES * ROW_STRIPS * INPUT_COLUMNS * TILE_VECTORS)
 #define ALONG_JOBS (COLUMN_STRIPS * TILE_PLANES * TILE_ROWS * TILE_VECTORS)
-#define FOLDED(plane, row, column, vector) (((((plane) * TILE_ROWS + (row)) * PITCH + (column)) * TILE_VECTORS + (vector)) * LANES)
+#define FOLDED(plane, row, column, vector) \
+    (((((plane) * TILE_ROWS + (row)) * PITCH + (column)) * TILE_VECTORS + (vector)) * LANES)
 
 // What the first pass reads and the second writes.
 #define input_t x_t
@@ -71,19 +72,21 @@ KERNEL {
         const Index row = take(&digits, ROW_STRIPS) * H_STRIP, plane = (Index)digits, first = top + row;
         if (plane >= planes || vector >= vectors || row >= rows) continue;
         const Index position = TILE_COLUMNS < w.out ? CLAMP(column0 + column, 0, w.size - 1) : column;
-        const Index line = plane * from.plane + start_of(h, first) * from.row + position * from.column + vector * from.vector;
+        const Index line = plane * from.plane + position * from.column + vector * from.vector;
         acc cells[H_SPAN][LANES], strip[H_STRIP][LANES];
-        input_space const input_t *input = origin + line;
+        input_space const input_t *input = origin + (line + start_of(h, first) * from.row);
         EACH(t, H_SPAN) LOAD_VECTOR(input, readable(h, first, t, 1) * from.row, LANES, cells[t]);
         EACH(v, LANES) SLIDE(H, is_padding(h, first, t) ? NEUTRAL : term(cells[t][v]), strip[o][v])
-        EACH(o, H_STRIP) if (has_output(h, first, o)) STORE_VECTOR(folded, FOLDED(plane, row + o, column, vector), LANES, strip[o]);
+        EACH(o, H_STRIP) if (has_output(h, first, o))
+            STORE_VECTOR(folded, FOLDED(plane, row + o, column, vector), LANES, strip[o]);
     }
     BARRIER();
 
     for (int job = at.lane; job < ALONG_JOBS; job += THREADS) {
         Count digits = (Count)job;
         const Index vector = take(&digits, TILE_VECTORS), row = take(&digits, TILE_ROWS);
-        const Index plane = take(&digits, TILE_PLANES), first = left + (COLUMN_STRIPS > 1 ? (Index)digits * W_STRIP : 0);
+        const Index plane = take(&digits, TILE_PLANES);
+        const Index first = left + (COLUMN_STRIPS > 1 ? (Index)digits * W_STRIP : 0);
         if (plane >= planes || vector >= vectors || row >= rows || first >= w.out) continue;
         const Index line = plane * to.plane + row * to.row + first * to.column + vector * to.vector;
         const Index column = start_of(w, first) - column0;

@@ -46,7 +46,8 @@ template <typename T, int N> FUNCTION void read_cells(T *cells, const void *from
     constexpr int bytes = sizeof(T) * N;
     union { Cells<T, N> all; u32 word[(bytes + 3) / 4]; } v;
     if (bytes < 8 || __isShared(from)) v.all = *(const Cells<T, N> *)from;
-    else if constexpr (bytes == 8) asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.word[0]), "=r"(v.word[1]) : "l"(from));
+    else if constexpr (bytes == 8)
+        asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.word[0]), "=r"(v.word[1]) : "l"(from));
     else _Pragma("unroll") for (int i = 0; i + 3 < bytes / 4; i += 4)
         asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(v.word[i]), "=r"(v.word[i + 1]), "=r"(v.word[i + 2]), "=r"(v.word[i + 3])
@@ -59,7 +60,8 @@ template <typename T, int N> FUNCTION void write_cells(void *to, const T *cells)
     union { Cells<T, N> all; u32 word[(bytes + 3) / 4]; } v;
     _Pragma("unroll") for (int i = 0; i < N; i++) v.all.cell[i] = cells[i];
     if (bytes < 8 || __isShared(to)) *(Cells<T, N> *)to = v.all;
-    else if constexpr (bytes == 8) asm volatile("st.global.v2.u32 [%0], {%1, %2};" :: "l"(to), "r"(v.word[0]), "r"(v.word[1]));
+    else if constexpr (bytes == 8)
+        asm volatile("st.global.v2.u32 [%0], {%1, %2};" :: "l"(to), "r"(v.word[0]), "r"(v.word[1]));
     else _Pragma("unroll") for (int i = 0; i + 3 < bytes / 4; i += 4)
         asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
                      :: "l"((u32 *)to + i), "r"(v.word[i]), "r"(v.word[i + 1]), "r"(v.word[i + 2]), "r"(v.word[i + 3]));
@@ -81,8 +83,8 @@ FUNCTION double rough_reciprocal(double v) { return 1 / v; }
 
 #if __CUDA_ARCH__ >= 800
 #define HAS_MAX_F32
-FUNCTION float max_f32(float a, float b) { float v; asm("max.NaN.f32 %0, %1, %2;" : "=f"(v) : "f"(a), "f"(b)); return v; }
-FUNCTION float min_f32(float a, float b) { float v; asm("min.NaN.f32 %0, %1, %2;" : "=f"(v) : "f"(a), "f"(b)); return v; }
+FUNCTION float max_f32(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+FUNCTION float min_f32(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 // On the bits of one half, and of two at once.
 FUNCTION u16 max_f16(u16 a, u16 b) { u16 v; asm("max.NaN.f16 %0, %1, %2;" : "=h"(v) : "h"(a), "h"(b)); return v; }
 FUNCTION u32 max_f16x2(u32 a, u32 b) { u32 v; asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(v) : "r"(a), "r"(b)); return v; }

@@ -59,6 +59,23 @@ def test_the_rules_and_spaces_keep_within_small_limits():
             )
 
 
+def test_the_rules_serve_every_geometry_within_small_limits():
+    device, rng = paper_device(replace(SMALL, float64=True)), np.random.default_rng(0)
+    for _ in range(300):
+        kernel, stride = rng.choice([1, 2, 3, 16, 60, 250], 2), rng.choice([1, 1, 2, 7, 15], 2)
+        layout, dtype = rng.choice(["NCHW", "NHWC"]), rng.choice(["int8", "float16", "float64"])
+        pool = PoolSpec("max", kernel, stride, rng.choice(["same", "valid"]), layout=layout)
+        sizes = np.maximum(kernel, rng.choice([1, 17, 112, 4096], 2)).tolist()
+        task = pool.task(pool.axes.arrange((2, int(rng.choice([1, 3, 256])), *sizes)), dtype)
+        assert device.launches(task, device.default_knobs(task, {}))
+
+
+def test_a_block_too_large_to_unroll_is_refused():
+    with pytest.raises(ArgumentError, match="one thread would hold"):
+        task = PoolSpec("max", 13, 1, 6, layout="NHWC").task((1, 64, 64, 8), "float16")
+        paper_device().default_knobs(task, {"strategy": "block", "vector": 8, "outputs": 16})
+
+
 def test_float64_is_moved_but_not_computed_where_there_is_none():
     device, view = paper_device(), View.dense("float64", (4, 4))
     assert (

@@ -86,7 +86,8 @@ class DeviceArray:
         if hasattr(other, "__array_namespace__"):
             return other.__array_namespace__().from_dlpack(self)
         libraries = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(other).__mro__)
-        return next((library.from_dlpack(self) for library in libraries if hasattr(library, "from_dlpack")), self)
+        take = next(filter(None, (getattr(library, "from_dlpack", None) for library in libraries)), None)
+        return take(self) if take else self
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:

@@ -10,8 +10,8 @@ from tractlab.tasks.pool import Pooling
 
 _GRACE = 0.01
 """Seconds in which a kernel that is only being loaded from a cache arrives."""
-_MOST_TAPS = 1024
-"""Past this, one thread per output can take longer than the compiler."""
+_MOST_TAPS, _MOST_WORK = 1024, 2**31
+"""Past these, one thread per output can take longer than the compiler."""
 _STAND_IN: Knobs = {"strategy": "tract", "threadgroup": (32, 1, 1)}
 
 
@@ -37,7 +37,9 @@ def record_soon(device: Device, task: Task, given: Knobs | None, operands: Seque
 
     knobs = device.knobs(task, given)
     # A CPU driver has no idle core to compile on.
-    if given or device.kind != "gpu" or not isinstance(task, Pooling) or task.window.taps > _MOST_TAPS:
+    if given or device.kind != "gpu" or not isinstance(task, Pooling):
+        return record(knobs)
+    if task.window.taps > _MOST_TAPS or task.flops > _MOST_WORK:
         return record(knobs)
     better = start(knobs)
     if wait([better], _GRACE).done:

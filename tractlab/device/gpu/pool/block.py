@@ -7,7 +7,7 @@ from tractlab.core.view import ALIGN
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.knobs import choose
 from tractlab.device.gpu.launch import Launch, Space, halvings, widest_vector
-from tractlab.device.gpu.pool.geometry import Geometry, Strategy, even_strip, span
+from tractlab.device.gpu.pool.geometry import Geometry, Strategy, check_unrolled, even_strip, span
 from tractlab.device.gpu.tiles import fitted_tile, tiles_to_try
 
 _MOST_CELLS = 256
@@ -52,6 +52,8 @@ def _rule(pool: Geometry) -> dict[str, int]:
     for name in "vector", "columns", "outputs":
         while knobs[name] > least[name] and (_threads(pool, knobs) < pool.crowd or _cells(pool, knobs) > _MOST_CELLS):
             knobs[name] //= 2
+    while _cells(pool, knobs) > 2 * _MOST_CELLS:
+        knobs["vector"] //= 2
     return knobs
 
 
@@ -67,6 +69,7 @@ def _cells(pool: Geometry, knobs: Knobs) -> int:
 def _knobs(pool: Geometry, given: Knobs) -> Knobs:
     allowed = {"vector": halvings(widest(pool)), "outputs": _ROWS, "columns": _COLUMNS}
     knobs = {name: choose(given, name, allowed[name], default) for name, default in _rule(pool).items()}
+    check_unrolled(_cells(pool, knobs))
     grid = pool.grid(*_shape(pool, knobs)[:3])
     # A tile of few channels and many neighbouring cells finds their shared input in the cache.
     across = _TILE_BYTES // (knobs["vector"] * pool.x.dtype.itemsize) if pool.channels_last else None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tractlab.core.errors import ArgumentError
 from tractlab.core.view import View
 from tractlab.core.window import Axis
 from tractlab.device.base import Knobs
@@ -15,6 +16,8 @@ from tractlab.device.gpu.source import NARROW_REACH
 from tractlab.tasks.pool import Pooling
 
 _THREADS_PER_UNIT = 512
+_MOST_UNROLLED = 2048
+"""More cells than this spill far out of registers, and take many seconds to compile."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +164,14 @@ def strides_of(view: View) -> tuple[int, ...]:
 def span(axis: Axis, outputs: int) -> int:
     """The input cells from the first tap of a strip of outputs to its last."""
     return (outputs - 1) * axis.stride + axis.extent
+
+
+def check_unrolled(cells: int) -> None:
+    if cells > _MOST_UNROLLED:
+        raise ArgumentError(
+            f"one thread would hold {cells:,} cells, but the most is {_MOST_UNROLLED:,}; use fewer outputs or a "
+            "narrower vector"
+        )
 
 
 def even_strip(size: int, most: int) -> int:

@@ -8,7 +8,7 @@ from tractlab.core.view import ALIGN, View
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.knobs import choose, flat_threadgroups
 from tractlab.device.gpu.launch import Launch, Shared, Space, ceil_div, halvings, power_of_two, round_up
-from tractlab.device.gpu.pool.geometry import Geometry, Strategy, even_strip, span, strides_of
+from tractlab.device.gpu.pool.geometry import Geometry, Strategy, check_unrolled, even_strip, span, strides_of
 
 _MOST_EXTENT = 64
 """A strip's cells live in registers."""
@@ -76,7 +76,8 @@ def _launches(pool: Geometry, knobs: Knobs) -> Sequence[Launch]:
     strip = knobs["outputs"]
     while (launch := _tiled(pool, knobs["vector"], threads, jobs, strip)).shared_bytes > pool.limits.shared_bytes:
         if jobs == strip == 1:
-            break
+            # Not even one window's rows can be staged.
+            return _launches(pool, {**knobs, "vector": 1}) if knobs["vector"] > 1 else [launch]
         jobs, strip = (jobs * 3 // 4, strip) if jobs > 64 or strip == 1 else (jobs, strip // 2)
     return [launch]
 
@@ -85,7 +86,8 @@ def _tiled(pool: Geometry, vector: int, threads: int, jobs: int, strip: int) -> 
     pool, lanes = pool.packed(vector if pool.channels_last else 1)
     (_, h, w), (x, y) = pool.axes, _planar(pool, lanes)
     outer, planes, _, _, vectors = y.shape
-    rows, columns = even_strip(h.out, strip), even_strip(w.out, strip)
+    rows, columns = even_strip(h.out, strip), even_strip(w.out, ceil_div(strip * min(h.stride, w.stride), w.stride))
+    check_unrolled(lanes * max(span(h, rows), span(w, columns)))
 
     # The first pass has one job per plane, strip of rows, input column and vector.
     tile_vectors = min(vectors, max(1, _SECTOR // (lanes * x.dtype.itemsize)))
