@@ -73,14 +73,16 @@ def check_opencl(source):
 def compile_for_host(source, fast_math):
     """As C++ for OpenCL, which gives threadgroup arrays their meaning."""
     math = "-ffast-math" if fast_math else "-fno-fast-math"
-    return _cached(re.sub(r'_Pragma\("unroll.*?"\)', "", source), *_STRICT, *_OPENCL, *_OBJECT, math)
+    rolled = re.sub(r'_Pragma\("unroll.*?"\)', "", source)
+    # Checking here too reaches the #if branches that only the device tests' tasks and knobs turn on.
+    return _cached(rolled, *_STRICT, *_OPENCL, *_OBJECT, math, check=check_opencl)
 
 
 def compile_runtime():
     return _cached((INCLUDE / "threads.cpp").read_text(), "-x", "c++", *_OBJECT, "-fno-exceptions").code
 
 
-def _cached(source, *flags):
+def _cached(source, *flags, check=None):
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / digest(source, flags, _toolchain())).open("a+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -88,6 +90,8 @@ def _cached(source, *flags):
         if stored := file.read():
             return Compiled(*pickle.loads(stored))
         code, log = _run(source, *flags)
+        if check:
+            check(source)
         compiled = Compiled(code, _ATTRIBUTE.findall(log))
         file.write(pickle.dumps(tuple(compiled)))
         return compiled

@@ -3,6 +3,7 @@
 import subprocess
 import warnings
 
+import numpy as np
 import pytest
 
 import tractlab as tl
@@ -11,6 +12,7 @@ from tractlab import doctor
 from tractlab.core.errors import DeviceError
 from tractlab.device import registry, selftest
 from tractlab.tasks.examples import examples
+from tractlab.testing import graph_model, node
 
 pytestmark = standin.needed
 
@@ -97,6 +99,7 @@ def test_a_test_that_ran_out_of_time_is_not_remembered(mac, monkeypatch):
     assert registry.find_device("metalcompute").name == "metalcompute"
 
 
+BAD_POOL = REWRITE.format("return MAXIMUM(a, b);", "return a;")
 BAD_SOFTMAX = REWRITE.format("values[v] - largest[v] - sums[v]", "values[v]")
 
 
@@ -109,6 +112,18 @@ def test_a_family_is_tested_once_and_only_a_broken_one_is_kept_off(mac, children
     assert len(caught) == 1
     assert selftest.family_fault(registry.find_device("cpu"), tasks["softmax"][0]) is None
     assert [family for _, family in children] == ["driver", "softmax", "copy"]
+
+
+def test_auto_runs_a_broken_family_on_the_cpu_and_the_rest_on_metal(mac):
+    mac(BAD_SOFTMAX + "\n" + BAD_POOL)
+    x = np.random.default_rng(0).standard_normal((1, 4, 8, 8), np.float32)
+    model = graph_model([node("Exp", "x", "e"), node("LogSoftmax", "e", "y")], {"x": x})
+    with pytest.warns(tl.TractlabWarning, match="softmax kernels"):
+        steps = model.compile().table().set_index("op")
+    assert (steps.device["Exp"], steps.device["LogSoftmax"]) == ("metalcompute", "cpu")
+    assert "self-test" in steps.reason["LogSoftmax"]
+    with pytest.warns(tl.TractlabWarning, match="pool kernels"):
+        np.testing.assert_array_equal(tl.max_pool(x, 2, device="auto"), x.reshape(1, 4, 4, 2, 4, 2).max((3, 5)))
 
 
 def test_the_doctor_names_a_broken_family(mac, monkeypatch, capsys):

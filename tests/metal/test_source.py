@@ -80,6 +80,7 @@ FAULTS = {
     "long long": (OPENCL, "", "long long v = 1;"),
     "implicit vector conversion": (BOTH, "", "metal::vec<int, 4> a = 1; metal::vec<float, 4> b = a;"),
     "max(int, uint)": (BOTH, "", "y[0] = metal::max(1, 2u);"),
+    "fabs(int)": (BOTH, "", "y[0] = fabs(at.lane);"),
     "function that Metal lacks": (BOTH, "", "y[0] = erf(1.0f);"),
     "variable called kernel": (BOTH, "", "int kernel = 3;"),
     "variable called half": (OPENCL, "", "int half = 3;"),
