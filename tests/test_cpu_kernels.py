@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from tractlab.core.errors import ArgumentError
+from tractlab.core.match import mismatch
 from tractlab.core.view import View, channels_last
 from tractlab.core.window import Window
 from tractlab.device.base import Address, Call
-from tractlab.device.check import Problem, fault
+from tractlab.device.check import Problem, fault, place
 from tractlab.device.cpu import jit, threads
 from tractlab.device.cpu.device import CpuDevice
 from tractlab.device.cpu.target import AVX2, AVX512, NEON, host
@@ -110,6 +111,16 @@ def test_copies(cpu, seed):
 def test_pools_shared_between_threads(cpu, layout, kind, kernel, stride, padding, sizes):
     pool = PoolSpec(kind, kernel, stride, padding, layout=layout)
     assert fault(cpu, pool.task(pool.axes.arrange((1, *sizes))), {"threads": 5}, extremes=True) is None
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("shift", [0, 4])
+def test_streamed_stores_at_any_alignment(layout, shift):
+    cpu, task = CpuDevice(host(16)), PoolSpec("avg", 3, 1, 1, layout=layout).task((2, 32, 32, 32))
+    problem = Problem.seeded(task)
+    x, y = place(cpu, task.x, problem.inputs[0]), Address(cpu.allocate(task.y.nbytes + shift), shift)
+    cpu.record([Call(cpu.compile(task, {"stream": 1}), (x, y))]).run()
+    assert mismatch(task.y.over(*y), problem.expected[0]) is None
 
 
 def test_unpooling_skips_strays_and_the_last_repeat_wins(cpu):

@@ -33,8 +33,11 @@ class MemoryCache(Generic[T]):
     """
 
     def __init__(self, limit: int) -> None:
-        self._cell: Callable[[Hashable], list[T]]
-        self._cell = self._cells = lru_cache(limit)(lambda key: [])
+        self._cell = lru_cache(limit)(self._new_cell)
+
+    @staticmethod
+    def _new_cell(key: Hashable) -> list[T]:
+        return []
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         cell = self._cell(key)
@@ -42,16 +45,8 @@ class MemoryCache(Generic[T]):
             cell.append(make())
         return cell[0]
 
-    def peek(self, key: Hashable) -> T | None:
-        """The value, if it has been made."""
-        cell = self._cell(key)
-        return cell[0] if cell else None
-
     def clear(self) -> None:
-        self._cells.cache_clear()
-
-    def __len__(self) -> int:
-        return self._cells.cache_info().currsize
+        self._cell.cache_clear()
 
 
 class DiskCache:

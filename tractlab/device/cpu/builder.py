@@ -172,6 +172,13 @@ class Builder:
             self._globals[data] = f'{self._fresh("@t")} = private constant [{array.nbytes} x i8] c"{data}", align 64'
         return Pointer(self, array.dtype, self._globals[data].partition(" ")[0])
 
+    def fence(self) -> None:
+        """Make streamed stores visible to other threads before anything that follows."""
+        if self.target.x86:
+            self.call("llvm.x86.sse.sfence", None)
+        else:
+            self.write("fence seq_cst")
+
     def pointer(self, address: Value, dtype: DTypeLike) -> Pointer:
         return Pointer(self, dtype, self.pure(INDEX, f"inttoptr {address} to ptr").name)
 

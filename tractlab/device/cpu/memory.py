@@ -92,6 +92,11 @@ class Pointer:
             for lane in range(count):
                 b.write(f"store {bits.lane(lane)}, {self + lane * stride}, align {self.dtype.itemsize}")
 
+    def stream(self, value: Value) -> None:
+        """Store past the caches, to an address aligned to the whole vector. `Builder.fence` must follow."""
+        bits = self._encoded(value)
+        self.builder.write(f"store {bits}, {self}, align {bits.lanes * self.dtype.itemsize}, !nontemporal !{{i32 1}}")
+
     def load_where(self, mask: Value, fill: Operand = 0) -> Value:
         """The elements whose lane of `mask` is set, and `fill` in the others, whose memory is not touched."""
         b, type = self.builder, self.element.times(mask.lanes)

@@ -5,7 +5,6 @@ memory of a result that has been dropped, with every view of it, is kept for the
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,7 @@ def maker(view: View) -> Callable[[], Array]:
     nbytes, dtype = view.nbytes, view.dtype
     strides = tuple(stride * dtype.itemsize for stride in view.strides)
     if nbytes < _SMALL:
-        return partial(np.ndarray, view.shape, dtype, None, 0, strides if nbytes else None)
+        return lambda: np.ndarray(view.shape, dtype, None, 0, strides if nbytes else None)
     interface = {"shape": view.shape, "strides": strides, "typestr": dtype.str, "version": 3}
 
     def make() -> Array:

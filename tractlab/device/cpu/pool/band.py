@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tractlab.core.view import Array
 from tractlab.core.window import Axis
 from tractlab.device.cpu.memory import Pointer
 from tractlab.device.cpu.pool.fold import Fold, Partial
@@ -26,6 +27,13 @@ def is_looped(geometry: Geometry) -> bool:
 def reach(axis: Axis, count: int) -> list[int]:
     """The positions, from the first window's first tap, that `count` successive windows read."""
     return sorted({out * axis.stride + tap * axis.dilation for out in range(count) for tap in range(axis.kernel)})
+
+
+def _reciprocal(counts: Array) -> Array:
+    """Infinite for a count of 0, which makes the average of no cells NaN."""
+    with np.errstate(divide="ignore"):
+        shares: Array = 1 / counts
+    return shares
 
 
 class _Tap(NamedTuple):
@@ -88,17 +96,16 @@ class Band:
     def averaged(self, total: Value, rows: Index, columns: Sequence[int]) -> Value:
         """`total` over `rows` times each lane's count of columns."""
         b, counts = self._b, np.resize(np.array(columns, np.float64), total.lanes)
-        result: Value
-        with np.errstate(divide="ignore"):
-            if not isinstance(rows, Value):
-                result = total * b.constant((1 / (rows * counts)).tolist(), total.type)
-            elif is_looped(self._geometry):
-                result = total / (b.constant(counts.tolist(), total.type) * rows.to(total.type))
-            else:
-                most = self._geometry.depth.axis.kernel * self._geometry.rows.axis.kernel
-                shares = (1 / np.outer(range(most + 1), counts)).astype(self._fold.working)
-                result = total * (b.table(shares) + rows * total.lanes).load(total.lanes)
-        return result
+        most = self._geometry.depth.axis.kernel * self._geometry.rows.axis.kernel
+        if not isinstance(rows, Value):
+            share = b.constant(_reciprocal(rows * counts).tolist(), total.type)
+        elif is_looped(self._geometry):
+            share = 1 / (b.constant(counts.tolist(), total.type) * rows.to(total.type))
+        else:
+            shares = _reciprocal(np.outer(range(most + 1), counts)).astype(self._fold.working)
+            share = (b.table(shares) + rows * total.lanes).load(total.lanes)
+        average: Value = total * share
+        return average
 
     def _taps(self, axis: Axis, first: Index, count: int) -> list[tuple[int, _Tap]]:
         b, found = self._b, []

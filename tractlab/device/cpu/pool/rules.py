@@ -3,7 +3,7 @@
 - `vector`: the lanes of a vector, and `along`: whether they lie across the `channels` or along the `width`.
 - `rows`: the output rows that share their input rows.
 - `unroll`: the output vectors, or under `spans` the outputs, that one turn of the innermost loop works on.
-- `prefetch`: how many bytes ahead the input is asked for.
+- `prefetch`: how many bytes ahead the input is asked for, and `stream`: whether the output goes past the caches.
 """
 
 import itertools
@@ -127,6 +127,8 @@ def _sliding(task: Pooling, given: Knobs, target: Target) -> Knobs:
     else:
         padded = ((columns.out - 1) * columns.stride + columns.extent) * geometry.columns.x
         lanes = _vector(given, min(widest, ceil_power(padded)))
+    streams = [0, 1] if given["strategy"] == "tiles" and _fills_lines(task, along, lanes) else [0]
+    large = task.nbytes > 2 * _CACHED_BYTES and task.y.nbytes > _CACHED_BYTES // 2
     for height, width in _tiles(task, given["strategy"], along, lanes, target):
         height = _chosen("rows", given, range(1, _MAX_ROWS + 1), _even(rows.out, min(height, _MAX_ROWS)))
         settings = {
@@ -136,6 +138,7 @@ def _sliding(task: Pooling, given: Knobs, target: Target) -> Knobs:
             "rows": height,
             "unroll": _chosen("unroll", given, range(1, _MAX_UNROLL + 1), min(width, _MAX_UNROLL)),
             "prefetch": _chosen("prefetch", given, range(_MAX_PREFETCH + 1), _prefetch(task, along, height)),
+            "stream": _chosen("stream", given, streams, streams[-1] if large and target.x86 else 0),
             "threads": given["threads"],
         }
         if _instructions(task, settings) <= _SHORT_CODE:
@@ -152,10 +155,13 @@ def _tiles(task: Pooling, strategy: str, along: str, lanes: int, target: Target)
         heights = [1] if not overlap else [8, 4, 2] if along == "width" or rows.kernel > 16 else [4, 2]
         yield from itertools.product(heights, [min(cells, 32), 16, 8, 4, 2])
     elif along == "width":
-        if rows.out * cells <= 40 and rows.out * min(cells, 3) <= 2 * target.registers:
+        if rows.out * cells <= 36 and rows.out * min(cells, 3) <= 2 * target.registers:
             yield rows.out, cells  # With a whole plane in one tile, no address or border is left to run time.
         long = geometry.rows.x * task.x.dtype.itemsize > 1024
-        height = 1 if not overlap else 2 if rows.stride > 1 or long else 4 if rows.kernel <= 3 else 8
+        if not overlap or (long and rows.kernel == 2):
+            height = 1
+        else:
+            height = 8 if rows.stride == 1 and rows.kernel > 3 else 2 if long or rows.stride > 1 else 4
         yield from itertools.product(range(height, min(height, 2) - 1, -2), [min(cells, 8), 4, 2])
     else:
         height = 1 if not overlap else 4 if rows.stride == 1 else 2
@@ -173,12 +179,23 @@ def _crowding(task: Pooling, height: int, width: int) -> int:
     return max(Counter(offset * task.x.dtype.itemsize % 4096 // LINE for offset in offsets).values())
 
 
+def _fills_lines(task: Pooling, along: str, lanes: int) -> bool:
+    """Whether the output is written in whole cache lines, each without a pause, given an aligned start."""
+    itemsize, geometry = task.y.dtype.itemsize, Geometry.of(task)
+    steps = [geometry.batch, geometry.depth, geometry.rows, *[geometry.channels] * (not task.channels_last)]
+    if along == "channels":
+        steps.append(geometry.columns)
+    run = task.y.shape[1] if along == "channels" else geometry.columns.axis.out * geometry.columns.y
+    aligned = all(n * itemsize % LINE == 0 for n in [run, *(step.y for step in steps if step.axis.out > 1)])
+    return aligned and lanes * itemsize in ((LINE,) if along == "channels" else (LINE // 2, LINE))
+
+
 def _prefetch(task: Pooling, along: str, height: int) -> int:
     """Hardware foresees long runs from a cache, but neither short rows read side by side nor enough of main memory."""
     rows = Geometry.of(task).rows
     band = min(_MAX_PREFETCH, abs(height * rows.axis.stride * rows.x * task.x.dtype.itemsize))
     if task.nbytes > _CACHED_BYTES:
-        return max(2048, band)
+        return max(4096, band)
     return 2048 if along == "width" and task.nbytes > 1 << 19 else 0
 
 

@@ -51,6 +51,8 @@ class Sliding:
     """The output cells of one turn of the loop along a row."""
     prefetch: int
     """How many bytes ahead the input is asked for, or 0."""
+    stream: bool
+    """Whether the output is written past the caches, if it turns out to be aligned."""
     threads: int
 
     @classmethod
@@ -58,16 +60,8 @@ class Sliding:
         geometry, columns = Geometry.of(task), columns_of(task, knobs["along"], knobs["vector"])
         height = 1 if is_looped(geometry) else min(knobs["rows"], geometry.rows.axis.out)
         width = -(-knobs["unroll"] // columns.period) * columns.period
-        return cls(
-            task,
-            fold_of(task),
-            columns,
-            knobs["strategy"] == "rows",
-            height,
-            width,
-            knobs["prefetch"],
-            knobs["threads"],
-        )
+        buffered, stream = knobs["strategy"] == "rows", bool(knobs["stream"])
+        return cls(task, fold_of(task), columns, buffered, height, width, knobs["prefetch"], stream, knobs["threads"])
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -140,29 +134,41 @@ class Sliding:
             target = y + offset([n, plane, slice], [*self.task.y.strides[:2], geometry.depth.y])
             with b.block(bands, self.bands, self.outer[-1]) as number:
                 first = b.opaque(b.tile_start(number, self.height, geometry.rows.axis.out))
-                band, corner = (
-                    Band(self.task, self.fold, source, slice, first, self.height),
-                    target + first * geometry.rows.y,
-                )
+                band = Band(self.task, self.fold, source, slice, first, self.height)
+                corner = target + first * geometry.rows.y
                 if self.buffered:
                     self._through_buffer(b, band, corner, block, frame.local.view(self.fold.working))
                 else:
-                    self._in_registers(b, band, corner, stretch, block)
+                    self._in_registers(b, band, corner, stretch, block, self.stream and y.address % LINE < 1)
+        if self.stream:
+            b.fence()
 
-    def _in_registers(self, b: Builder, band: Band, corner: Pointer, stretch: Index, block: Index) -> None:
+    def _in_registers(
+        self, b: Builder, band: Band, corner: Pointer, stretch: Index, block: Index, streamed: Value | bool
+    ) -> None:
         columns = self.columns
-        rows = [(corner + row * self.geometry.rows.y, band.divisor(row)) for row in range(self.height)]
+        rows = [corner + row * self.geometry.rows.y for row in range(self.height)]
+        divisors = [band.divisor(row) for row in range(self.height)]
 
         def tile(cells: range, shift: Index) -> None:
             with self._channels(b, block) as (_, channel):
                 read_at = b.opaque(shift * (columns.axis.stride * columns.x_step) + channel)
                 write_at = b.opaque(shift * columns.y_step + channel)
                 column = cache(partial(self._column, band, read_at))
-                lines = [self._line(lambda cell, row=row: column(cell)[row]) for row in range(self.height)]
-                results = zip(*(columns.results(b, self.fold, line, cells) for line in lines))
-                for cell, totals in zip(cells, results):
-                    for (row, divisor), total in zip(rows, totals):
-                        self._store(band, row + write_at, cell, total, divisor)
+
+                def results(row: int) -> Iterator[Partial]:
+                    return columns.results(b, self.fold, self._line(lambda cell: column(cell)[row]), cells)
+
+                # Going column by column keeps only one window's worth of columns in registers.
+                for cell, totals in zip(cells, zip(*map(results, range(self.height)))):
+                    values = [self._result(b, band, cell, total, count) for total, count in zip(totals, divisors)]
+                    for past_caches in b.branch(streamed):
+                        for row, value in zip(rows, values):
+                            place = row + write_at + cell * columns.y_step
+                            if past_caches:
+                                place.stream(value)
+                            else:
+                                place.store(value, len(columns.pixels(cell)))
 
         self._along_row(b, stretch, tile)
 
@@ -192,7 +198,8 @@ class Sliding:
                     start = source + b.opaque(shift * (columns.axis.stride * cell_step) + vector * lanes)
                     line = self._line(cache(lambda cell: (start + cell * cell_step).load(lanes)))
                     for cell, total in zip(cells, columns.results(b, self.fold, line, cells)):
-                        self._store(band, target + b.opaque(shift * columns.y_step + channel), cell, total, divisor)
+                        place = target + b.opaque(shift * columns.y_step + channel) + cell * columns.y_step
+                        place.store(self._result(b, band, cell, total, divisor), len(columns.pixels(cell)))
 
             self._along_row(b, 0, tile)
 
@@ -234,12 +241,12 @@ class Sliding:
     def _present(self, b: Builder, total: Partial) -> Value:
         return self.fold.nothing(b, self.columns.lanes) if total is None else total
 
-    def _store(self, band: Band, row: Pointer, cell: int, total: Partial, rows: Index) -> None:
-        axis, pixels, total = self.columns.axis, self.columns.pixels(cell), self._present(row.builder, total)
+    def _result(self, b: Builder, band: Band, cell: int, total: Partial, rows: Index) -> Value:
+        axis, pixels, total = self.columns.axis, self.columns.pixels(cell), self._present(b, total)
         if self.fold.kind == "avg":
             counts = {at: len(axis.taps(at, padding=self.task.count_include_pad)) for at in set(pixels)}
             total = band.averaged(total, rows, [counts[at] for at in pixels])
-        (row + cell * self.columns.y_step).store(self.fold.leave(total), len(pixels))
+        return self.fold.leave(total)
 
 
 def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
