@@ -66,9 +66,11 @@ def test_random_knobs_from_the_tuning_space(cpu):
 def test_winograd_tiles(kernel, stride):
     rng = np.random.default_rng([*kernel, stride])
     for _ in range(4):
-        shape = pick(rng, 1, 2), pick(rng, 5, 16, 40), *rng.integers(12, 24, 2).tolist()
+        groups = pick(rng, 1, 1, 3)
+        shape = pick(rng, 1, 2), groups * pick(rng, 9, 16, 40), *rng.integers(12, 24, 2).tolist()
         padding, dtype = rng.integers(0, 4, (2, 2)).tolist(), pick(rng, "float32", "float32", "float16")
-        task = with_epilogue(rng, convolution(shape, pick(rng, 3, 32, 70), kernel, stride, padding, dtype=dtype))
+        channels = groups * pick(rng, 3, 32, 70)
+        task = with_epilogue(rng, convolution(shape, channels, kernel, stride, padding, groups=groups, dtype=dtype))
         knobs = {"tile": pick(rng, *winograd.tiles(layer_of(task)[0])), "blocks": pick(rng, 1, 2, 5)}
         assert fault(CPU, task, knobs) is None, (task, knobs)
 
@@ -84,7 +86,7 @@ def test_winograd_matrices_are_a_convolution():
 
 @pytest.mark.parametrize(("kernel", "stride"), [((3, 3), 1), ((7, 1), 1), ((3, 3), 2)], ids=str)
 def test_winograd_keeps_nan_and_infinity_in_their_windows(kernel, stride):
-    task = convolution((1, 20, 19, 17), 70, kernel, stride, epilogue=RELU)
+    task = convolution((1, 20, 19, 17), 70, kernel, stride, groups=2, epilogue=RELU)
     problem = Problem.seeded(task)
     for value, row, column in [(np.nan, 0, 0), (np.inf, 9, 5), (-np.inf, 18, 16), (3e37, 7, 11)]:
         x = problem.inputs[0].copy()

@@ -60,7 +60,7 @@ def design(task: Convolution, knobs: Knobs, target: Target) -> Design:
     (layer, batch), script = layer_of(task), Script(target)
     chosen = schedule(layer, knobs, target)
     _WRITERS[chosen.strategy](script, layer, chosen)
-    return script.design(chosen.cycles * min(knobs["threads"], chosen.blocks * chosen.parts), *batch)
+    return script.design(chosen.cycles * min(knobs["threads"], chosen.blocks * chosen.parts * layer.groups), *batch)
 
 
 def schedule(layer: Layer, given: Knobs, target: Target) -> Schedule:

@@ -7,7 +7,7 @@ panel's products back, all in the thread's own cache.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tractlab.device.cpu.nn import cost
 from tractlab.device.cpu.nn.cost import Schedule
 from tractlab.device.cpu.nn.finish import Finish
 from tractlab.device.cpu.nn.layer import Layer
-from tractlab.device.cpu.nn.product import multiply, pack_panels, padded
+from tractlab.device.cpu.nn.product import Panel, multiply, pack_panels, padded
 from tractlab.device.cpu.nn.script import Place, Script
 from tractlab.device.cpu.nn.toom import MAX_POINTS, scheme
 from tractlab.device.cpu.nn.transforms import Backward, Forward, Repair
@@ -31,12 +31,14 @@ _PASS = 2.0
 _GROWTH = 1 / 40
 """The cycles that each byte added to the weights must save: it costs memory, and a bus that all threads share."""
 _SHORTLIST = 6
+_LEAST_GROUP = 8
+"""Each group has calls of its own, which fewer input channels than this cannot pay for."""
 
 
 def tiles(layer: Layer) -> list[tuple[int, int]]:
     """The tiles that can compute a layer."""
     axes = layer.rows, layer.columns
-    if layer.groups > 1 or not layer.inputs or layer.x.strides[2] != 1:
+    if layer.inputs < (_LEAST_GROUP if layer.groups > 1 else 1) or layer.x.strides[2] != 1:
         return []
     if any(axis.extent > axis.kernel or axis.kernel >= MAX_POINTS for axis in axes):
         return []
@@ -77,11 +79,12 @@ def _schedules(layer: Layer, tile: tuple[int, int], given: Knobs, target: Target
     passes = (layer.rows.kernel > 1) + (layer.columns.kernel > 1)
     growth = 4 * layer.outputs * (points * layer.inputs - layer.depth)
     choices = [given["registers"]] if "registers" in given else cost.register_tiles(target, count, layer.outputs)[:6]
+    teams = math.gcd(layer.groups, given["threads"])
     for pixels, vectors in choices:
         units, panel = -(-count // pixels), vectors * lanes
         panels, tile_bytes = -(-layer.outputs // panel), 4 * points * (layer.inputs + panel)
         most = 6 * count * tile_bytes / cache
-        for blocks, parts, turns in cost.splits(units, panels, given["threads"], most, given.get("blocks")):
+        for blocks, parts, turns in cost.splits(units, panels, given["threads"] // teams, most, given.get("blocks")):
             size = min(count, -(-units // blocks) * pixels)
             channels = min(layer.outputs, -(-panels // parts) * panel)
             transforms = size * _PASS * passes * (math.ceil(layer.inputs / lanes) + math.ceil(channels / lanes) + 1)
@@ -91,12 +94,9 @@ def _schedules(layer: Layer, tile: tuple[int, int], given: Knobs, target: Target
             again = (turns - 1) * weights * min(1, max(0, 2 * (weights + held) / cache - 1))
             images = 4 * size * math.prod(tile) * (layer.rows.stride * layer.columns.stride * layer.inputs + channels)
             traffic = weights / cost.MEMORY + again / cost.SHARED_CACHE
-            rest = (
-                points * transforms
-                + (spilled + images / 2) / cost.SHARED_CACHE
-                + cost.CALL * (1 + 2 * channels / panel)
-            )
-            cycles = cost.overlapped(turns * points * products, traffic) + turns * rest + growth * _GROWTH
+            rest = (spilled + images / 2) / cost.SHARED_CACHE + cost.CALL * (1 + 2 * channels / panel)
+            group = cost.overlapped(turns * points * products, traffic) + turns * (points * transforms + rest)
+            cycles = layer.groups * (group / teams + growth * _GROWTH)
             yield Schedule(cycles, "winograd", blocks, parts, (pixels, vectors), tile)
 
 
@@ -112,39 +112,43 @@ def write(script: Script, layer: Layer, schedule: Schedule) -> None:
     (count, points), across = _counts(layer, tile), -(-layer.columns.out // tile[1])
     spread = np.kron(down.kernel, along.kernel).astype(np.float32)
 
-    def pack(out: Array, weights: Sequence[Array], channels: slice) -> None:
-        kernel = weights[layer.weights][channels]
+    def pack(first: int, out: Array, weights: Sequence[Array], channels: slice) -> None:
+        kernel = weights[layer.weights][first:][channels]
         taps = np.ascontiguousarray(kernel.reshape(*kernel.shape[:2], -1).T, np.float32).reshape(spread.shape[1], -1)
         if out.flags.c_contiguous:
             np.matmul(spread, taps, out.reshape(points, -1))
         else:
             out[...] = (spread @ taps).reshape(out.shape)
 
-    panels = pack_panels(script, points, layer.inputs, layer.outputs, vectors * lanes, pack)
     bias, offsets = layer.bias(script), script.table(np.arange(layer.inputs, dtype=np.int64))
     widest = max(padded(layer.inputs, lanes), vectors * lanes)
     zeros = script.zeros(widest)
     forward = Forward(rows, columns, layer.x.dtype.char, min(lanes, layer.inputs))
     sizes, pads, outs = zip(*((axis.size, axis.before, axis.out) for axis in (layer.rows, layer.columns)))
-    repair, kernel = Repair(layer.x.dtype.char, layer.finish), script.unpacked()
+    repair, kernel = Repair(layer.x.dtype.char, layer.finish), script.unpacked().by(layer.depth)
     geometry = layer.inputs, *sizes, *pads, *rows, *columns
-    for block in cost.shares(count, schedule.blocks, pixels):
-        for part in cost.shares(len(panels), schedule.parts):
-            script.item()
-            spare = script.local(max(down.input.shape) * along.points * widest, along.points * widest, widest)
-            v, m = (_domain(script, len(block), down.points, along.points, n) for n in (layer.inputs, vectors * lanes))
-            alarm, patch = script.local(1), script.local(layer.depth)
-            run = block.start, block.stop, across
-            script.call(forward, (*run, layer.inputs, *sizes, *pads), (_pixels(layer.x), zeros, spare, v))
-            sources, products = (_by_point(v), zeros.by(0, 0, 0)), [_by_point(m)]
-            for panel in panels[part.start : part.stop]:
-                multiply(script, pixels, (points, 1, len(block)), panel, offsets, sources, products, Finish())
-                outputs = [_pixels(place.at(0, 0, panel.channel)) for place in layer.places]
-                backward = Backward(rows, columns, layer.finish, min(lanes, panel.width))
-                shifts, extent = bias.at(panel.channel).by(), (*run, panel.width, *outs)
-                script.call(backward, extent, (m, spare, shifts, alarm, *outputs))
-                plain = kernel.by(layer.depth).at(panel.channel).by()
-                script.call(repair, (*extent, *geometry), (_pixels(layer.x), plain, shifts, patch, alarm, *outputs))
+
+    def item(x: Place, block: range, panels: Sequence[Panel], first: int) -> None:
+        script.item()
+        spare = script.local(max(down.input.shape) * along.points * widest, along.points * widest, widest)
+        v, m = (_domain(script, len(block), down.points, along.points, n) for n in (layer.inputs, vectors * lanes))
+        alarm, patch, run = script.local(1), script.local(layer.depth), (block.start, block.stop, across)
+        script.call(forward, (*run, layer.inputs, *sizes, *pads), (x, zeros, spare, v))
+        sources, products = (_by_point(v), zeros.by(0, 0, 0)), [_by_point(m)]
+        for panel in panels:
+            multiply(script, pixels, (points, 1, len(block)), panel, offsets, sources, products, Finish())
+            channel, extent = first + panel.channel, (*run, panel.width, *outs)
+            shifts, outputs = bias.at(channel).by(), [_pixels(place.at(0, 0, channel)) for place in layer.places]
+            backward = Backward(rows, columns, layer.finish, min(lanes, panel.width))
+            script.call(backward, extent, (m, spare, shifts, alarm, *outputs))
+            script.call(repair, (*extent, *geometry), (x, kernel.at(channel).by(), shifts, patch, alarm, *outputs))
+
+    for group in range(layer.groups):
+        source, first = _pixels(layer.x.at(0, 0, group * layer.inputs)), group * layer.outputs
+        panels = pack_panels(script, points, layer.inputs, layer.outputs, vectors * lanes, partial(pack, first))
+        for block in cost.shares(count, schedule.blocks, pixels):
+            for part in cost.shares(len(panels), schedule.parts):
+                item(source, block, panels[part.start : part.stop], first)
 
 
 def _domain(script: Script, count: int, down: int, along: int, channels: int) -> Place:
