@@ -17,6 +17,8 @@ from tractlab.device.cpu.values import Value
 
 _UNROLLED_EPILOGUE = 3
 """An epilogue of more cycles than this is written once per vector of a pixel, in a loop, to keep the code small."""
+_STREAM_LEAD = 2048
+"""Weights that only one tile reads are fetched this many ahead, since a whole panel ahead may not fit the cache."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,13 @@ class Product:
     """The cache lines of the next panel to ask for at each `k`. That panel is likely still in main memory."""
 
     def emit(self, b: Builder, arguments: Arguments) -> None:
-        repeats, rows, columns, depth, pace = arguments.numbers(5)
+        repeats, rows, columns, depth, lead, pace = arguments.numbers(6)
         offsets, w = arguments.place(0, np.int64).start, arguments.place(1)
         x, start, outputs = arguments.place(3), arguments.place(3), self.finish.read(arguments, 3)
         lanes = b.target.lanes
         counts = [min(lanes, self.width - first) for first in range(0, self.width, lanes)]
         with b.loop(0, repeats) as repeat:
-            ahead = b.variable(w.at(repeat + 1).address)
+            ahead = b.variable((w.at(repeat) + lead).address)
             with b.loop(0, rows) as row, b.loop(0, columns, self.pixels) as column:
                 first = b.minimum(column, columns - self.pixels)
                 starts, sources = (self._pixels(place, repeat, row, first) for place in (start, x))
@@ -106,7 +108,10 @@ def multiply(
     pixels = min(pixels, columns)
     pace = -(-padded(panel.width, script.target.lanes) * SINGLE.itemsize // (rows * -(-columns // pixels)))
     routine = Product(pixels, panel.width, finish, -(-pace // LINE))
-    script.call(routine, (repeats, rows, columns, panel.depth, pace), (offsets.by(), panel.place, *sources, *outputs))
+    lead = panel.place.strides[0] if rows * columns > pixels else _STREAM_LEAD
+    script.call(
+        routine, (repeats, rows, columns, panel.depth, lead, pace), (offsets.by(), panel.place, *sources, *outputs)
+    )
 
 
 def padded(width: int, lanes: int) -> int:
