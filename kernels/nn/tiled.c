@@ -28,7 +28,8 @@
 #define OWN_ROW(turn, across) ((int)(member / (across)) + (turn) * (THREADS / (across)))
 #define EACH_OWN_ROW(row, turn, height, across) \
     UNROLL for (int turn = 0, row = OWN_ROW(0, across); turn < TURNS(height, across); row = OWN_ROW(++turn, across)) \
-        if ((turn + 1) * (THREADS / (across)) <= (height) || row < (height))
+        if ((THREADS % (across) == 0 || member < THREADS / (across) * (across)) \
+            && ((turn + 1) * (THREADS / (across)) <= (height) || row < (height)))
 #define EACH_OWN_VECTOR(place, width, vector, across) \
     UNROLL for (int n_ = 0, place = (int)(member % (across)) * (vector); n_ < (width) / (vector) / (across); \
                 n_++, place += (across) * (vector))
@@ -104,6 +105,8 @@ KERNEL {
             multiply(sums, a + team_row * A_PITCH + at.lz * DEPTH, b + at.lz * DEPTH * B_PITCH + team_column, lane);
         }
     }
+
+    admit_next_kernel();
 
     // The sums pass through threadgroup memory, PASS_ROWS of each thread's at a time, and are written in whole rows.
     EACH(pass, CEIL_DIV(THREAD_ROWS, PASS_ROWS)) {

@@ -11,7 +11,7 @@ from tractlab.device.base import Knobs
 from tractlab.device.gpu.driver import Limits
 from tractlab.device.gpu.knobs import choose
 from tractlab.device.gpu.launch import Define, Family, Launch, Operand, Space, Table, ceil_div, round_up
-from tractlab.device.gpu.nn import tiled, tiling
+from tractlab.device.gpu.nn import cost, tiled, tiling
 from tractlab.device.gpu.nn.emit import FOLDER, Bound, Output, flat, flat_knobs, flat_space, gathered, real_type
 from tractlab.tasks.conv import Convolution
 from tractlab.tasks.formula import argument
@@ -19,6 +19,8 @@ from tractlab.tasks.formula import argument
 _PIXELS = (1, 2, 4, 8)
 _NARROW = 8
 """A group with this many output channels or fewer would leave half of the narrowest tile empty."""
+_RESIDENT_THREADS = 768
+"""Per compute unit. Left alone, the compiler spends every register on loading all taps at once."""
 _BUSY_THREADS = 512
 """Per compute unit, the threads to keep before each takes on more pixels."""
 
@@ -49,7 +51,7 @@ def _windows(task: Convolution) -> tuple[View, int]:
     return View(x.dtype, shape, (inputs * channel, image, *steps, channel), align), origin
 
 
-def _product(task: Convolution) -> tiled.Product:
+def product(task: Convolution) -> tiled.Product:
     channels, inputs, *_ = task.weights[0]
     outputs, terms = channels // task.groups, inputs * task.window.taps
     w = View.dense(task.y.dtype, (task.groups, terms, round_up(outputs, ALIGN // task.y.dtype.itemsize)))
@@ -77,7 +79,7 @@ def _strategies(task: Convolution) -> list[str]:
 def _space(task: Convolution, strategy: str | None, limits: Limits) -> Space:
     strategies = _strategies(task)
     if (strategy or strategies[0]) == "tiled":
-        return {"strategy": strategies, **tiling.space(_product(task).sizes(limits).cell, limits)}
+        return {"strategy": strategies, **tiling.space(product(task).sizes(limits).cell, limits)}
     widest = _output(task, 1 if _is_depthwise(task) else task.groups).vector
     return {**flat_space(widest, limits), "strategy": strategies, "outputs": _PIXELS}
 
@@ -85,7 +87,7 @@ def _space(task: Convolution, strategy: str | None, limits: Limits) -> Space:
 def _knobs(task: Convolution, given: Knobs, limits: Limits) -> Knobs:
     strategies = _strategies(task)
     if choose(given, "strategy", strategies, strategies[0]) == "tiled":
-        return {"strategy": "tiled", **tiling.complete(_product(task).sizes(limits), given, limits)}
+        return {"strategy": "tiled", **cost.complete(product(task).sizes(limits), given, limits)}
     knobs = flat_knobs(_space(task, "direct", limits), given, limits)
     spare = task.y.size // (knobs["vector"] * _BUSY_THREADS * limits.compute_units)
     pixels = max(n for n in _PIXELS if n == 1 or n <= min(spare, task.y.shape[3], 16 // knobs["vector"], 4))
@@ -101,6 +103,7 @@ def _direct(task: Convolution, knobs: Knobs) -> Launch:
         "GROUP_OUTPUTS": channels // task.groups,
         "DEPTHWISE": _is_depthwise(task),
         "PIXELS": pixels,
+        "RESIDENT_GROUPS": max(1, min(16, _RESIDENT_THREADS // math.prod(knobs["threadgroup"]))),
         "PADDED": "(PADDED_HEIGHT || PADDED_WIDTH)",
         "X_IMAGE": task.x.strides[0],
         "X_ROW": task.x.strides[2],
@@ -116,7 +119,7 @@ def _direct(task: Convolution, knobs: Knobs) -> Launch:
 
 
 def _launches(task: Convolution, knobs: Knobs, limits: Limits) -> Sequence[Launch]:
-    return tiled.launches(_product(task), knobs, limits) if knobs["strategy"] == "tiled" else [_direct(task, knobs)]
+    return tiled.launches(product(task), knobs, limits) if knobs["strategy"] == "tiled" else [_direct(task, knobs)]
 
 
 CONVOLUTION = Family(_knobs, _space, _launches, FOLDER)

@@ -8,7 +8,7 @@ from tractlab.device.base import Knobs
 from tractlab.device.gpu.driver import Limits
 from tractlab.device.gpu.knobs import choose
 from tractlab.device.gpu.launch import Family, Launch, Operand, Space
-from tractlab.device.gpu.nn import tiled, tiling
+from tractlab.device.gpu.nn import cost, tiled, tiling
 from tractlab.device.gpu.nn.emit import FOLDER, Output
 from tractlab.tasks.conv import MatMul
 
@@ -26,7 +26,7 @@ def _space(task: MatMul, strategy: str | None, limits: Limits) -> Space:
 
 def _knobs(task: MatMul, given: Knobs, limits: Limits) -> Knobs:
     strategy = choose(given, "strategy", ["tiled"], "tiled")
-    return {"strategy": strategy, **tiling.complete(_product(task).sizes(limits), given, limits)}
+    return {"strategy": strategy, **cost.complete(_product(task).sizes(limits), given, limits)}
 
 
 def _launches(task: MatMul, knobs: Knobs, limits: Limits) -> Sequence[Launch]:

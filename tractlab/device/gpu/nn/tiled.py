@@ -93,6 +93,7 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
         "TENSOR_CORES": sizes.cell == 2,
         "TILE_TYPE": f"f{8 * sizes.cell}",
         "PREFETCH_WEIGHTS": asynchronous and w.strides[-1] == 1 and w.nbytes <= _CACHE_SHARE * limits.compute_units,
+        "RESIDENT_GROUPS": int(tiling.resident(sizes, limits)),
         "X_ORIGIN": product.origin,
         "X_VECTOR": sizes.x_vector,
         "X_ACROSS": across,
@@ -100,8 +101,8 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
         "W_COLUMN": w.strides[-1],
         "W_COLUMNS": w.shape[-1],
         "W_VECTOR": w_vector,
-        "W_ACROSS": math.gcd(columns // w_vector, tiling.threads),
-        "Y_ACROSS": math.gcd(columns // output.vector, tiling.threads),
+        "W_ACROSS": _across(columns // w_vector, tiling.threads),
+        "Y_ACROSS": _across(columns // output.vector, tiling.threads),
         **layout("x_row", part_of(x, slice(-3))),
         **layout("x_term", part_of(x, slice(-3, None))),
         **layout("w_group", part_of(w, slice(-2))),
@@ -115,6 +116,11 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
     tiles = Shared(real, max(staged, pass_rows * tiling.row_bytes(sizes.cell)) // real.itemsize)
     buffers = {"x": Operand(0), "w": product.weights, **output.buffers}
     return Launch("nn/tiled.c", grid, (tiling.x, tiling.y, tiling.z), buffers, defines, {"tiles": tiles})
+
+
+def _across(vectors: int, threads: int) -> int:
+    """How many threads share a row. Reading whole cache lines is worth leaving a few threads idle."""
+    return vectors if vectors <= threads else math.gcd(vectors, threads)
 
 
 def wide_offsets(*views: View) -> dict[str, Define]:

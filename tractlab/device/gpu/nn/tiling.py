@@ -1,21 +1,23 @@
-"""The ways to cut a matrix product into tiles for kernels/nn/tiled.c, and what each is expected to cost."""
+"""The ways to cut a matrix product into tiles for kernels/nn/tiled.c."""
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tractlab.core.errors import ArgumentError
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.driver import Limits
-from tractlab.device.gpu.knobs import choose
 from tractlab.device.gpu.launch import Space, ceil_div
 
 AMPERE = 80
 """The first CUDA architecture with asynchronous copies and the matrix instructions of kernels/nn/matrix.h."""
+
+_REGISTERS = 65536
+"""Of one compute unit, which has four schedulers with a quarter each."""
+_UNIT_SHARED = 4.6
+"""A compute unit's threadgroup memory, in units of the most that one threadgroup may have."""
 
 Whole = Any
 """An int, or an array with one per candidate."""
@@ -77,7 +79,7 @@ class Tiling:
 
     def row_bytes(self, cell: int) -> Whole:
         """The threadgroup memory for one row of every thread's sums."""
-        return self.y * self.z * self.pitches(cell)[2] * max(4, cell)
+        return self.y * self.z * self.pitches(cell)[2] * np.maximum(4, cell)
 
     def pass_rows(self, cell: int, limits: Limits) -> Whole:
         """How many rows of its sums a thread hands over at once: as few passes as fit, evenly filled."""
@@ -87,40 +89,45 @@ class Tiling:
     def steps(self, terms: int) -> Whole:
         return ceil_div(terms, self.block[2] * self.parts)
 
+    def load(self, sizes: Sizes, limits: Limits) -> Whole:
+        """The threadgroups per compute unit, on average."""
+        rows, columns, _ = self.block
+        blocks = sizes.groups * np.ceil(sizes.rows / rows) * np.ceil(sizes.columns / columns) * self.parts
+        return np.maximum(1, blocks) / limits.compute_units
+
+    def registers(self, cell: Whole, x_vector: Whole) -> Whole:
+        """What a thread needs for its sums, its operands and the positions of the rows that it stages."""
+        rows, _, terms = self.block
+        staged = np.ceil(rows * np.minimum(terms / x_vector, np.where(x_vector > 1, terms, 4)) / self.threads)
+        return (self.rows * (self.columns + 3) + self.columns) * np.maximum(1, cell // 4) + 3 * staged + 26
+
+    def resident(self, sizes: Sizes, limits: Limits) -> Whole:
+        """How many threadgroups a compute unit runs at once. The compiler is told to leave room for that many."""
+        registers = 8 * np.ceil(self.registers(sizes.cell, sizes.x_vector) / 8)
+        by_registers = 4 * np.floor(_REGISTERS / 128 / registers) * 32 / self.threads
+        by_memory = _UNIT_SHARED * limits.shared_bytes / (self.stages * self.stage_bytes(sizes.cell) + 1024)
+        room = np.minimum(np.floor(np.minimum(by_registers, by_memory)), np.minimum(16, 1024 // self.threads))
+        return np.maximum(1, np.minimum(room, np.ceil(self.load(sizes, limits))))
+
     def select(self, which: Any) -> Self:
         return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
 
+    def pick(self, index: int) -> Self:
+        return type(self)(*(int(getattr(self, field.name)[index]) for field in fields(self)))
+
 
 def space(cell: int, limits: Limits) -> Space:
-    shapes = itertools.product((4, 8, 16), (8, 16, 32), (1, 2, 4, 8, 16))
-    tensor = cell == 2
+    shapes = itertools.product((4, 8, 16), (8, 16, 32), (1, 2, 4, 8))
+    tensor, overlapped = cell == 2, limits.cuda_arch >= AMPERE
+    outputs = itertools.product(*(((2, 4, 8), (4, 8, 12, 16)) if tensor else ((1, 2, 4, 7, 8), (4, 8, 12))))
     return {
-        "threadgroup": [(x, y, z) for x, y, z in shapes if x * y * z <= min(512, limits.max_threads)],
-        "outputs": list(itertools.product((2, 4, 8) if tensor else (1, 2, 4, 7, 8), (4, 8, 12))),
+        "threadgroup": [(x, y, z) for x, y, z in shapes if x * y * z <= min(256, limits.max_threads)],
+        # Copies that block are hidden only by other threads, so there must be registers left for many.
+        "outputs": [(rows, columns) for rows, columns in outputs if overlapped or rows * columns <= 32],
         "depth": (16, 32, 64) if tensor else (8, 16, 32),
-        "stages": (2, 3, 4) if limits.cuda_arch >= AMPERE else (2,),
+        "stages": (2, 3, 4) if overlapped else (2,),
         "parts": (1, 2, 3, 4, 6, 8, 12, 16, 32),
     }
-
-
-def complete(sizes: Sizes, given: Knobs, limits: Limits) -> Knobs:
-    """The cheapest tiling that agrees with the given knobs."""
-    allowed = space(sizes.cell, limits)
-    fixed = tuple((name, choose(given, name, values, None)) for name, values in allowed.items() if name in given)
-    return _cheapest(sizes, fixed, limits).knobs
-
-
-@lru_cache(1024)
-def _cheapest(sizes: Sizes, fixed: Sequence[tuple[str, Any]], limits: Limits) -> Tiling:
-    tilings = candidates(sizes.cell, limits)
-    for name, value in fixed:
-        agrees = value == np.atleast_2d(tilings.knobs[name]).T
-        tilings = tilings.select(agrees.all(axis=1))
-    if not tilings.x.size:
-        wanted = ", ".join(f"{name}={value}" for name, value in fixed)
-        raise ArgumentError(f"tiles with {wanted} need more threadgroup memory or registers than there are")
-    best = tilings.select(np.argmin(cycles(tilings, sizes, limits)))
-    return Tiling(*(int(getattr(best, field.name)) for field in fields(best)))
 
 
 @cache
@@ -130,29 +137,7 @@ def candidates(cell: int, limits: Limits) -> Tiling:
     picks = np.indices([len(table) for table in tables]).reshape(len(tables), -1)
     tilings = Tiling(*(column for table, pick in zip(tables, picks) for column in table[pick].T))
     shared = np.maximum(tilings.stages * tilings.stage_bytes(cell), tilings.row_bytes(cell))
-    registers = _registers(tilings, cell)
-    return tilings.select((shared <= limits.shared_bytes) & (registers <= np.minimum(255, 65536 / tilings.threads)))
-
-
-def _registers(tilings: Tiling, cell: int) -> Whole:
-    return (tilings.rows * (tilings.columns + 4) + 2 * tilings.columns) * max(1, cell // 4) + 30
-
-
-def cycles(tilings: Tiling, sizes: Sizes, limits: Limits) -> Whole:
-    """The clock cycles that the busiest compute unit is expected to take."""
-    rows, columns, terms = tilings.block
-    blocks = sizes.groups * np.ceil(sizes.rows / rows) * np.ceil(sizes.columns / columns) * tilings.parts
-    load = np.maximum(1, np.ceil(blocks / limits.compute_units))
-    steps, warps = np.ceil(sizes.terms / (terms * tilings.parts)), tilings.threads / 32
-    resident = np.minimum(load, np.floor(65536 / (tilings.threads * _registers(tilings, sizes.cell))))
-    resident = np.minimum(resident, np.floor(220000 / (tilings.stages * tilings.stage_bytes(sizes.cell) + 1024)))
-    copies = (rows / sizes.x_vector + columns * sizes.cell / 16) * terms / 32
-    reads = warps * tilings.depth * (tilings.rows + tilings.columns) / 4
-    products = rows * columns * terms / (128 if sizes.cell > 2 else 1400)
-    issue = (products + reads / 4 + 3 * copies + 8 * warps) * (1 + 2 / (resident * warps))
-    issue = issue * np.maximum(1, 4 / (resident * warps))
-    busy = np.maximum(np.maximum(issue, 2 * reads + 4 * copies), (rows + columns) * terms * sizes.cell / 32)
-    step = np.maximum(busy * resident, 700 / (tilings.stages - 1))
-    ending = 1500 + resident * rows * columns * (tilings.z + 2) / 16
-    split = (tilings.parts > 1) * (3500 + tilings.parts * sizes.groups * sizes.rows * sizes.columns / 300)
-    return load / resident * (steps * step + ending) + split
+    registers = tilings.registers(cell, 16 // cell)
+    return tilings.select(
+        (shared <= limits.shared_bytes) & (registers <= np.minimum(255, _REGISTERS / tilings.threads))
+    )
