@@ -4,12 +4,12 @@ import json
 from dataclasses import replace
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 
 import tractlab as tl
 from tests.explored import HOSTILE, block, normal
 from tractlab.measure import compare as comparing
+from tractlab.measure import comparepool
 from tractlab.measure.peers import installed, pool_runner
 from tractlab.measure.timer import Timing
 from tractlab.runtime.execution import Workspace
@@ -68,10 +68,10 @@ def test_a_wrong_or_unable_side_never_wins(monkeypatch):
     times = {"onnxruntime": 1.0, "cpu": 2.0, "cpu layout=NHWC": 4.0}
     monkeypatch.setattr(comparing, "race", lambda sides, *_, **__: {side: Timing((times[side],) * 9) for side in sides})
     x = normal(1, 4, 8, 8)
-    x[0, 0, 1, 1] = np.nan  # which ONNX Runtime drops
+    monkeypatch.setattr(comparepool, "pool_runner", lambda peer, _, *rest: pool_runner(peer, tl.Pool("avg", 2), *rest))
     result = tl.compare(tl.Pool("max", 2), x, ["onnxruntime", "cpu", {"device": "cpu", "layout": "NHWC"}])
     assert result.table()[["agrees", "verdict"]].values.tolist()[1:] == [[True, "fastest"], [True, "2x the time"]]
-    assert "expected nan" in result.table()["note"][0]
+    assert "elements differ" in result.table()["note"][0]
     model = graph_model([node("SumPool", "x", "y", kernel_shape=[2, 2])], {"x": x})
     assert tl.compare(model, on=["onnxruntime", "cpu"]).table()["verdict"].tolist() == ["cannot run", "fastest"]
 

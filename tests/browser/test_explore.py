@@ -1,5 +1,7 @@
 """The explorer in JupyterLab, and its report with no kernel."""
 
+from collections import Counter
+
 import pytest
 from playwright.sync_api import expect
 
@@ -14,11 +16,14 @@ def search(view, text):
     view.get_by_role("searchbox").press("Enter")
 
 
-def middle_pixel(view):
-    """The colour inside the box that is in the middle of the canvas, clear of its text."""
-    script = """(canvas) => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() =>
-        done([...canvas.getContext("2d").getImageData(canvas.width / 2 + 60, canvas.height / 2 - 10, 1, 1).data]))))"""
-    return view.locator(".tl-graph-canvas").evaluate(script)[:3]
+def middle_color(view):
+    """The fill of the box at the canvas's middle height: the commonest colour there but for the paper's."""
+    script = """async (canvas) => {
+        for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+        return [...canvas.getContext("2d").getImageData(0, canvas.height / 2 - 15, canvas.width, 1).data];
+    }"""
+    pixels = view.locator(".tl-graph-canvas").evaluate(script)
+    return Counter(zip(pixels[::4], pixels[1::4], pixels[2::4])).most_common(2)[1][0]
 
 
 def stays_text(page, view):
@@ -39,13 +44,13 @@ def test_search_click_and_recolour(notebook):
     notebook.ask("setattr(view, 'selection', 'cosine')")
     expect(name).to_have_text("cosine")
     expect(view.locator(".tl-note")).to_contain_text("no kernel")
-    by_op = middle_pixel(view)
+    by_op = middle_color(view)
     view.locator("select[name=color]").select_option("memory")
     expect(view.locator(".tl-legend")).to_contain_text("Size of the outputs")
-    by_memory = middle_pixel(view)
+    by_memory = middle_color(view)
     assert by_op[2] < by_op[1] and by_memory[1] < by_memory[2]  # yellow, then purple
     notebook.theme("dark")
-    assert sum(middle_pixel(view)) < sum(by_memory) / 2
+    assert sum(middle_color(view)) < sum(by_memory) / 2
 
     box = canvas.bounding_box()
     canvas.click(position={"x": box["width"] / 2, "y": box["height"] / 2 - ROW})
