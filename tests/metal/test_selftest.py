@@ -28,7 +28,7 @@ BREAKAGES = {
     "fixed size": (REWRITE.format("[[max_total_threads_per_threadgroup(", "kernel void //"), "of 1024 threads"),
     "no barrier": (REWRITE.format("    BARRIER();", ""), "elements differ"),
     "compiler": (REWRITE.format("metal::precise::divide", "metal::precise::split"), "no member named 'split'"),
-    "crash": ("import os\nDevice.kernel = lambda *_: os.abort()", "SIGABRT"),
+    "crash": ("import os\nclass Device(Device):\n    kernel = lambda *_: os.abort()", "SIGABRT"),
 }
 
 
