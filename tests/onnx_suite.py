@@ -97,8 +97,8 @@ def page(outcomes):
         "# Which op runs where",
         "",
         f"`python -m tests.onnx_suite` writes this page from the node cases of onnx {onnx.__version__}, run on",
-        f"`cpu` with ONNX Runtime {onnx_runtime().__version__} installed. {sum(not found.failure for found in plain):,} of the "
-        f"{len(plain):,} cases whose inputs and outputs are plain NumPy",
+        f"`cpu` with ONNX Runtime {onnx_runtime().__version__} installed. {sum(not found.failure for found in plain):,}"
+        f" of the {len(plain):,} cases whose inputs and outputs are plain NumPy",
         f"numbers pass, and {sum(not found.failure for found in outcomes):,} of all {len(outcomes):,}.",
         "",
         "A node runs on tractlab's kernels where one fits its types and attributes, else on ONNX Runtime, else on",

@@ -15,6 +15,7 @@ from tests.onnx_text import parsed
 from tractlab.core.errors import ModelError
 from tractlab.device.library import blocked
 from tractlab.loaders import read
+from tractlab.passes.bind import faults
 
 X = np.arange(4, dtype=np.float32)
 W = np.float32([1, 10, 100, 1000])
@@ -256,3 +257,13 @@ def test_bad_external_data_is_refused(tmp_path):
             read(external(folder, **entries))
     with pytest.raises(ModelError, match="load the model by its path"):
         read(external(folder).read_bytes())
+
+
+def test_a_node_whose_shapes_do_not_fit_opens_for_viewing():
+    broken = parsed("g (float[4] x) => (y) { a = Add(x, w) y = Relu(a) }", w=W[:3])
+    with pytest.warns(tl.TractlabWarning, match=r"cannot run.*Add 'Add_0'.*do not broadcast"):
+        model = tl.load(broken)
+    assert list(faults(model.graph)) == ["Add_0"]
+    assert model.table()["op"].tolist() == ["Add", "Relu"]
+    with pytest.raises(tl.TractlabError, match="do not broadcast"):
+        model.run(X, device="cpu")

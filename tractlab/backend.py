@@ -9,11 +9,11 @@ from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 from tractlab.core.errors import ArgumentError, DeviceError
-from tractlab.device.library import blocked
 from tractlab.device.registry import find_device
 from tractlab.loaders import read
 from tractlab.model import load
 from tractlab.ops.proto import element_code
+from tractlab.passes.bind import faults
 
 __all__ = ["Prepared", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -82,4 +82,4 @@ def supports_device(device: str) -> bool:
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
     """Whether something here can run every node of the model."""
-    return supports_device(device) and not blocked(read(model))
+    return supports_device(device) and not faults(read(model))

@@ -13,6 +13,8 @@ import numpy as np
 
 from tractlab.core.errors import ModelError, OutOfMemoryError, TractlabError
 from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
+from tractlab.core.text import size_text
+from tractlab.device.amend import amended
 from tractlab.ops.proto import all_nodes, model_proto, schema_of, sequence_of
 
 Runner = Callable[[dict[str, Any]], Sequence[Any]]
@@ -24,9 +26,6 @@ _COPIED_BYTES = 1 << 30
 """ONNX Runtime copies constants to prepack them. Past this total they are fed as inputs, and so stay mapped."""
 
 _BRIEF_SECONDS = 0.2
-
-_SETTLED_OPSET = 21
-"""An opset that every supported ONNX Runtime accepts."""
 
 
 class Library:
@@ -42,6 +41,7 @@ class Library:
         if reasons := blocked(graph):
             name, reason = next(iter(reasons.items()))
             raise ModelError(f"node {name!r} cannot run: {reason}")
+        _check_room(graph)
         if all(_is_typed(graph.type(name)) for name in graph.inputs):
             self._runner = self._open(graph)
 
@@ -59,13 +59,12 @@ class Library:
             raise self._failure(error) from None
         for index, shape in self._shapes:
             # Kernels that read this tensor were generated for the inferred shape.
-            if results[index].shape != shape:
-                got = TensorType.of(results[index])
-                raise self._failure(ValueError(f"{graph.outputs[index]!r} came out as {got}, not with shape {shape}"))
+            if (got := getattr(results[index], "shape", None)) != shape:
+                raise self._failure(ValueError(f"{graph.outputs[index]!r} came out with shape {got}, not {shape}"))
         return results
 
     def _open(self, graph: Graph) -> Runner:
-        refusal = None
+        refusal, graph = None, amended(graph)
         if all(_is_native(graph.type(name)) for name in (*graph.inputs, *graph.outputs)):
             # Some of ONNX Runtime's own rewrites make graphs that it then refuses.
             for optimised in (True, False):
@@ -132,6 +131,16 @@ def _runtime_ops() -> frozenset[tuple[str, str]]:
     return frozenset((kernel.domain, kernel.op_name) for kernel in kernels)
 
 
+def _check_room(graph: Graph) -> None:
+    """The system may grant more memory than it has, and then end the process that uses it."""
+    if hasattr(os, "sysconf"):
+        room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        for node in graph.nodes:
+            made = [name for name in (*node.inputs, *node.outputs) if name not in graph.constants]
+            if (needed := sum(graph.type(name).nbytes or 0 for name in set(made))) > room:
+                raise OutOfMemoryError(f"{node} needs {size_text(needed)}, and the host has {size_text(room)}")
+
+
 def _is_typed(known: TensorType) -> bool:
     return known.dtype is not None or known.container is not None
 
@@ -145,14 +154,6 @@ def _type_of(value: Any) -> TensorType:
     if not isinstance(value, list):
         return TensorType(np.asarray(value).dtype)
     return sequence_of(value[0].dtype if value else np.dtype("float32"))
-
-
-def _oldest_opset(graph: Graph) -> int:
-    """ONNX Runtime refuses an opset newer than itself, even where every op used is unchanged."""
-    if graph.opset <= _SETTLED_OPSET:
-        return graph.opset
-    schemas = (schema_of(node, graph.opsets) for node in all_nodes(graph) if not node.domain)
-    return max([_SETTLED_OPSET, *(schema.since_version for schema in schemas if schema)])
 
 
 def _on_runtime(graph: Graph, threads: int | None, optimised: bool) -> Runner:
@@ -181,7 +182,6 @@ def _on_runtime(graph: Graph, threads: int | None, optimised: bool) -> Runner:
         inputs=(*graph.inputs, *fed),
         types={name: graph.type(name) for name in (*graph.inputs, *graph.outputs, *fed)},
         constants={name: array for name, array in graph.constants.items() if name not in fed},
-        opsets={**graph.opsets, "": _oldest_opset(graph)},
     )
     model = model_proto(graph, external=large).SerializeToString()
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)

@@ -21,6 +21,9 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     )
     for tensor in graph.initializer:
         bare.graph.initializer.add(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+    imported = {entry.domain for entry in model.opset_import}
+    own = {entry.domain: entry for function in model.functions for entry in function.opset_import}
+    bare.opset_import.extend(entry for domain, entry in own.items() if domain not in imported)
     _spell_out_defaults(bare)
     try:
         return onnx.inliner.inline_local_functions(bare, convert_version=True)

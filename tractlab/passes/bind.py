@@ -11,7 +11,7 @@ from tractlab.core.errors import ModelError, TractlabError, TractlabWarning, bla
 from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
 from tractlab.core.text import dims
 from tractlab.core.view import Array
-from tractlab.device.library import Library, obstacle
+from tractlab.device.library import Library, blocked, obstacle
 from tractlab.ops.base import Site
 from tractlab.ops.infer import OPERAND_SIZE, infer
 from tractlab.ops.proto import sequence_of
@@ -37,21 +37,32 @@ _RANDOM = (
 _NEVER_FOLDED = frozenset((*_RANDOM, "DequantizeLinear"))
 
 
+class _SizeError(ModelError):
+    """A size past the limits, which is refused even for viewing."""
+
+
 def bind(
-    graph: Graph, shapes: Shapes | None = None, values: Mapping[str, Array] | None = None, fold: bool = True
+    graph: Graph,
+    shapes: Shapes | None = None,
+    values: Mapping[str, Array] | None = None,
+    fold: bool = True,
+    viewing: bool = False,
 ) -> Graph:
     """The graph with a type for every tensor, given `shapes` for its inputs and fixed `values` for some of them.
 
     Types that the graph already holds for other tensors are hints: a size that differs gives a warning. With `fold`,
-    nodes whose outputs are known become constants; without it every node stays.
+    nodes whose outputs are known become constants; without it every node stays. A node that breaks its op's rules is
+    an error, or with `viewing` a warning.
     """
     fixed = {name: _read_only(np.array(value)) for name, value in (values or {}).items()}
     types = {name: known for name, known in input_types(graph, shapes).items() if name not in fixed}
     for name, known in types.items():
         with blame(f"input {name!r}"):
             _check_size(known)
-    walk = _Walk(graph, types, {**graph.constants, **fixed}, fold)
+    walk = _Walk(graph, types, {**graph.constants, **fixed}, fold, viewing)
     nodes = tuple(node for node in graph.nodes if not (walk.visit(node) and fold))
+    for fault in list(walk.faults.values())[:1]:
+        warnings.warn(f"the model can be viewed but cannot run: {fault}", TractlabWarning, stacklevel=2)
     if walk.differences:
         more = f" (and {len(walk.differences) - 1} more)" if len(walk.differences) > 1 else ""
         warnings.warn(f"{walk.differences[0]}{more}; the computed shape is used", TractlabWarning, stacklevel=2)
@@ -63,9 +74,20 @@ def bind(
     return replace(graph, nodes=nodes, inputs=inputs, types=walk.types, constants=constants)
 
 
+def faults(graph: Graph) -> dict[str, str]:
+    """By name, the nodes that keep a graph from running, with the reason: an unknown op, or inputs that do not fit."""
+    walk = _Walk(graph, input_types(graph, None), dict(graph.constants), fold=False, viewing=True)
+    for node in graph.nodes:
+        walk.visit(node)
+    return walk.faults | blocked(graph)
+
+
 class _Walk:
-    def __init__(self, graph: Graph, types: dict[str, TensorType], known: dict[str, Array], fold: bool) -> None:
-        self.graph, self.known, self.fold = graph, known, fold
+    def __init__(
+        self, graph: Graph, types: dict[str, TensorType], known: dict[str, Array], fold: bool, viewing: bool = False
+    ) -> None:
+        self.graph, self.known, self.fold, self.viewing = graph, known, fold, viewing
+        self.faults: dict[str, str] = {}
         self.types = types | {name: TensorType.of(value) for name, value in known.items()}
         self.partial: dict[str, Array] = {}
         self.differences: list[str] = []
@@ -74,11 +96,16 @@ class _Walk:
     def visit(self, node: Node) -> bool:
         """Record what is known of the node's outputs, and say whether that includes their values."""
         site = Site(node, self.types, self.known, self.graph.opset)
-        with blame(node):
-            types = self._types(site)
-            for known in types:
-                _check_size(known)
-            values = self._values(site, types)
+        try:
+            with blame(node):
+                types = self._types(site)
+                for known in types:
+                    _check_size(known)
+                values = self._values(site, types)
+        except TractlabError as error:
+            if not self.viewing or isinstance(error, _SizeError):
+                raise
+            self.faults[node.name], types, values = str(error), [TensorType()] * len(node.outputs), None
         for index, name in enumerate(node.outputs):
             if name:
                 if values:
@@ -188,12 +215,12 @@ def _either(a: TensorType, b: TensorType) -> TensorType:
 def _check_size(known: TensorType) -> None:
     shape = known.shape or ()
     if len(shape) > MAX_RANK:
-        raise ModelError(f"a tensor has {len(shape)} axes; the limit is {MAX_RANK}")
+        raise _SizeError(f"a tensor has {len(shape)} axes; the limit is {MAX_RANK}")
     sizes = [size for size in shape if isinstance(size, int) and size]
     if min(sizes, default=0) < 0:
         raise ModelError(f"shape {list(shape)} has a negative size")
     if math.prod(sizes) > MAX_ELEMENTS:
-        raise ModelError(f"shape {dims(shape)} is too large; the limit is {MAX_ELEMENTS:,} elements in one tensor")
+        raise _SizeError(f"shape {dims(shape)} is too large; the limit is {MAX_ELEMENTS:,} elements in one tensor")
 
 
 def _read_only(array: Array) -> Array:

@@ -1,6 +1,7 @@
 """Inputs as people give them, checked against what the model takes; and seeded ones for when they give none."""
 
 import difflib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from tractlab.core.graph import Dim, Graph, TensorType
 from tractlab.core.text import dims
 from tractlab.core.view import Array
 from tractlab.ops.proto import tensor_type, type_proto
+
+MAX_MADE_UP = 2**28
 
 _DLPACK_HOSTS = (1, 3)
 """DLPack's codes for ordinary and for pinned host memory."""
@@ -226,9 +229,11 @@ def _made_up(known: TensorType, rng: np.random.Generator, sizes: dict[Dim, int])
         for axis, size in enumerate(known.shape)
     ]
     sizes |= {old: new for old, new in zip(known.shape, shape) if isinstance(old, str)}
+    if math.prod(filter(None, shape)) > MAX_MADE_UP:
+        raise ArgumentError(f"shape {dims(shape)} is over the limit of {MAX_MADE_UP:,} made-up values; pass inputs")
     try:
         return _random(rng, known.dtype, shape)
-    except (MemoryError, ValueError):
+    except MemoryError:
         raise OutOfMemoryError(f"shape {dims(shape)} does not fit in memory") from None
 
 
