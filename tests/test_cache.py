@@ -10,6 +10,7 @@ from tractlab.device.cache import DiskCache, MemoryCache
 from tractlab.device.check import fault
 from tractlab.device.cpu import jit
 from tractlab.device.cpu.family import Design
+from tractlab.device.cpu.target import host
 from tractlab.device.registry import find_device
 from tractlab.ops.poolspec import PoolSpec
 
@@ -72,3 +73,9 @@ def test_code_lives_as_long_as_its_cache_entry_or_its_kernel():
     del kernel
     gc.collect()
     assert not code()
+
+
+def test_an_interrupted_compilation_leaves_nothing_for_the_collector():
+    with pytest.raises(KeyboardInterrupt), jit._optimised("", host()) as module:
+        raise KeyboardInterrupt
+    assert module.closed

@@ -48,11 +48,14 @@ def random_problem(rng):
     return kind, x.astype(dtype), settings
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_geometries(device, seed):
-    if device != "cpu" and seed >= 20:
-        pytest.skip("a GPU takes too long to compile them all")
     rng = random.Random(seed)
+    for _ in range(10 if device == "cpu" else 1):  # GPU kernels take much longer to compile.
+        check_random_problem(device, rng)
+
+
+def check_random_problem(device, rng):
     kind, x, settings = random_problem(rng)
     last, batched = rng.random() < 0.5, len(x) > 1 or rng.random() < 0.5
     spatial = "DHW"[5 - x.ndim :]

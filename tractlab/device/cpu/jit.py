@@ -3,7 +3,8 @@
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,13 +58,13 @@ def load(key: Hashable, target: Target, source: Callable[[], str]) -> Code:
 
 
 def object_code(source: str, target: Target) -> bytes:
-    with _COMPILING:
-        return bytes(_machine(target).emit_object(_optimised(source, target)))
+    with _optimised(source, target) as module:
+        return bytes(_machine(target).emit_object(module))
 
 
 def assembly(source: str, target: Target) -> str:
-    with _COMPILING:
-        return str(_machine(target).emit_assembly(_optimised(source, target)))
+    with _optimised(source, target) as module:
+        return str(_machine(target).emit_assembly(module))
 
 
 @cache
@@ -74,21 +75,26 @@ def generator_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
-def _optimised(source: str, target: Target) -> Any:
-    # A context of its own takes the module's constants and types with it when it goes.
-    try:
-        module = llvm.parse_assembly(source, llvm.create_context())
-        module.verify()
-    except RuntimeError as error:
-        raise CompileError(f"LLVM refused a generated kernel: {error}") from None
-    module.data_layout = str(_machine(target).target_data)
-    # Kernels are vectorised and unrolled as written. The usual pipeline would double the time and find nothing.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_aggressive_dce_pass()
-    passes.run(module, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options()))
-    return module
+@contextmanager
+def _optimised(source: str, target: Target) -> Iterator[Any]:
+    # A context of its own takes the module's constants and types with it. All is closed here and in order, since the
+    # garbage collector could free the context first, and the module then a second time.
+    with _COMPILING, ExitStack() as stack:
+        own, machine = stack.enter_context, _machine(target)
+        try:
+            module = own(llvm.parse_assembly(source, own(llvm.create_context())))
+            module.verify()
+        except RuntimeError as error:
+            raise CompileError(f"LLVM refused a generated kernel: {error}") from None
+        module.data_layout = str(machine.target_data)
+        # Kernels are vectorised and unrolled as written. The usual pipeline would double the time and find nothing.
+        builder = own(llvm.create_pass_builder(machine, own(llvm.create_pipeline_tuning_options())))
+        passes = own(llvm.create_new_module_pass_manager())
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_aggressive_dce_pass()
+        passes.run(module, builder)
+        yield module
 
 
 def _new_machine(target: Target) -> Any:

@@ -48,7 +48,7 @@ _ACQUIRE, _RELEASE, _YIELD, _NAP_LOCK = range(4)
 _BUSY, _WANTED = _ROW, _ROW + 1
 _JOB, _DONE = 2 * _ROW, 2 * _ROW + 1
 _THREAD_ROWS = 3 * _ROW
-_SHARE, _ASLEEP, _LOCK, _NUMBER = range(4)
+_SHARE, _ASLEEP, _LOCK, _NUMBER = 0, 8, 9, 10
 
 
 def checked_threads(threads: object) -> int:
@@ -153,10 +153,7 @@ def _run_job(b: Builder, board: Pointer, job: Pointer) -> None:
         (board + _JOB).store(job.address)
         (board + _DONE).store(b.lift(0))
         with b.loop(0, threads) as number:
-            row = _row(board, number)
-            (row + _SHARE).atomic("xchg", threads << 32 | chunks)
-            with b.when((row + _ASLEEP).atomic_load() > 0), b.when((row + _ASLEEP).atomic("xchg", 0) > 0):
-                b.call((board + _RELEASE).follow(np.uint8), None, (row + _LOCK).follow(np.uint8))
+            (_row(board, number) + _SHARE).atomic("xchg", threads << 32 | chunks)
         b.call("work", None, board, b.lift(0), threads)
         spins = b.variable(0)
         with b.repeat() as leave:
@@ -168,20 +165,25 @@ def _run_job(b: Builder, board: Pointer, job: Pointer) -> None:
 
 
 def _work(b: Builder, board: Pointer, number: Value, threads: Value) -> None:
-    done = b.variable(0)
-    with b.loop(0, threads) as turn, b.repeat() as leave:
-        owner, own = (number + turn) % threads, b.lift(turn).equals(0)
-        share = (_row(board, owner) + _SHARE).atomic_load()
-        leave(~_is_open(share) | (number >= share >> 32))
-        with b.when((_row(board, owner) + _SHARE).exchange_if(share, share + b.select(own, 1 << 16, -1))):
-            job = (board + _JOB).follow(np.int64)
-            chunks, items = (job + Job.CHUNKS).load(), (job + Job.ITEMS).load()
-            chunk = owner * chunks + b.select(own, share >> 16 & 0xFFFF, (share & 0xFFFF) - 1)
-            total = (share >> 32) * chunks
-            _run_items(b, job, chunk * items // total, (chunk + 1) * items // total, number)
-            done.set(done.get() + 1)
-    with b.when(done.get() > 0):
-        (board + _DONE).atomic("add", done.get())
+    # Waking a thread takes microseconds, so each wakes only two others.
+    with b.loop(2 * number + 1, b.minimum(2 * number + 3, threads)) as child:
+        row = _row(board, child)
+        with b.when((row + _ASLEEP).atomic_load() > 0), b.when((row + _ASLEEP).atomic("xchg", 0) > 0):
+            b.call((board + _RELEASE).follow(np.uint8), None, (row + _LOCK).follow(np.uint8))
+    with b.loop(0, threads) as turn:
+        owner, own, done = (number + turn) % threads, b.lift(turn).equals(0), b.variable(0)
+        with b.repeat() as leave:
+            share = (_row(board, owner) + _SHARE).atomic_load()
+            leave(~_is_open(share) | (number >= share >> 32))
+            with b.when((_row(board, owner) + _SHARE).exchange_if(share, share + b.select(own, 1 << 16, -1))):
+                job = (board + _JOB).follow(np.int64)
+                chunks, items = (job + Job.CHUNKS).load(), (job + Job.ITEMS).load()
+                chunk = owner * chunks + b.select(own, share >> 16 & 0xFFFF, (share & 0xFFFF) - 1)
+                total = (share >> 32) * chunks
+                _run_items(b, job, chunk * items // total, (chunk + 1) * items // total, number)
+                done.set(done.get() + 1)
+        with b.when(done.get() > 0):
+            (board + _DONE).atomic("add", done.get())
 
 
 def _helper(b: Builder, row: Pointer) -> None:

@@ -56,7 +56,9 @@ def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
                 (y + offset(at, task.y.strides)).store(result, stride=channels.y)
 
     reads = task.y.size * math.prod(min(axis.kernel, axis.size) for axis in task.window)
-    steps = reads * fold.weight / (8 * lanes if channels.x == 1 else 8)
+    # A tap takes its share of the instructions, or the wait for the tap before, whichever is longer.
+    work = span * fold.weight / (8 * lanes if channels.x == 1 else 8)
+    steps = reads / span * (max(1, work) * (3 if task.indices else 1))
     return Design([Stage(emit, math.prod(grid), task.nbytes / BYTES_PER_NANOSECOND + steps + 2 * math.prod(grid))])
 
 
