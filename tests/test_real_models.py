@@ -11,6 +11,7 @@ import tractlab as tl
 from tests.onnx_text import on_onnxruntime
 from tests.real_models import light, open_model
 from tractlab.core.match import mismatch
+from tractlab.loaders.tflite.file import parse
 from tractlab.ops.proto import model_proto
 from tractlab.ops.registry import is_pool
 from tractlab.runtime.inputs import seeded
@@ -59,6 +60,15 @@ def test_tflite_models_match_litert(name, models):
     else:
         gap = np.abs(reference.astype(int) - optimised).max()
         assert min(np.abs(got.astype(int) - want).max() for want in (reference, optimised)) <= max(2, gap)
+
+
+def test_a_trace_has_every_tensor_of_a_tflite_file(models):
+    litert, path = pytest.importorskip("tests.tflite_models").litert, models / "tiny_resnet8_float.tflite"
+    model = tl.load(path)
+    inputs, names = seeded(model.graph), [op.outputs[0].name for op in parse(path.read_bytes()).operators]
+    trace = model.trace(inputs, device="cpu")
+    for name, want in zip(names, litert(path.read_bytes(), list(inputs.values()), names=names), strict=True):
+        assert mismatch(trace[name], want) is None
 
 
 @pytest.mark.parametrize("name", ["inception_v3", "resnet18"])

@@ -30,7 +30,7 @@ class Prepared(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs in the graph's order, as a tuple that also takes their names as indices."""
         results = self.plan.run(inputs)
-        return self._outputs(*(results[name] for name in self._names))  # type: ignore[no-any-return]
+        return self._outputs(*(results[name] for name in self._names))
 
     def __repr__(self) -> str:
         return f"<tractlab.backend.Prepared: {self.plan!r}>"

@@ -192,19 +192,19 @@ class _Session:
     """Python sees an interrupt only once a call returns, so a run that may be long waits on another thread."""
 
     def __init__(self, session: Any, graph: Graph, fed: dict[str, Any]) -> None:
-        self._session, self._names, self._fed = session, list(graph.outputs), fed
+        self._run: Callable[..., Sequence[Any]] = session.run
+        self._names, self._fed = list(graph.outputs), fed
         self._loops = any(node.op == "Loop" for node in all_nodes(graph))
         self._brief = False
 
     def __call__(self, feeds: dict[str, Any]) -> Sequence[Any]:
         feeds.update(self._fed)
         if self._brief:
-            results: Sequence[Any] = self._session.run(self._names, feeds)
-            return results
+            return self._run(self._names, feeds)
         started, control = time.perf_counter(), onnx_runtime().RunOptions()
         with ThreadPoolExecutor(1) as worker:
             try:
-                results = worker.submit(self._session.run, self._names, feeds, control).result()
+                results = worker.submit(self._run, self._names, feeds, control).result()
             finally:
                 control.terminate = True
         self._brief = not self._loops and time.perf_counter() - started < _BRIEF_SECONDS

@@ -46,8 +46,8 @@ def _functions(model: onnx.ModelProto) -> dict[Key, onnx.FunctionProto]:
 def _spell_out_defaults(model: onnx.ModelProto) -> None:
     """ONNX's inliner drops an attribute that a call leaves to the function's default."""
     functions = _functions(model)
-    for body in (model.graph, *model.functions):
-        for node in _nested(body.node):
+    for body in (model.graph.node, *(function.node for function in model.functions)):
+        for node in _nested(body):
             if function := functions.get((node.domain, node.op_type, node.overload)):
                 given = {attribute.name for attribute in node.attribute}
                 node.attribute.extend(default for default in function.attribute_proto if default.name not in given)

@@ -7,6 +7,7 @@ import onnx
 
 from tractlab.core.errors import ModelError
 from tractlab.core.graph import Graph, Node, TensorType
+from tractlab.ops.proto import enum_name
 
 _KINDS = {
     "INT": int,
@@ -29,12 +30,12 @@ def check_signature(node: Node, schema: onnx.defs.OpSchema) -> None:
             raise ModelError(f"it has {len(names)} {role}s, but {node.op} takes {expected}")
         for index in (index for index, name in enumerate(names) if not name):
             formal = formals[min(index, len(formals) - 1)]
-            if formal.option.name in (("Single", "Variadic") if role == "input" else ("Single",)):
+            if enum_name(formal.option) in (("Single", "Variadic") if role == "input" else ("Single",)):
                 raise ModelError(f"its {role} {formal.name} is required")
     for name, declared in schema.attributes.items():
-        if name in node.attributes and not _is_kind(node.attributes[name], declared.type.name):
+        if name in node.attributes and not _is_kind(node.attributes[name], enum_name(declared.type)):
             raise ModelError(
-                f"attribute {name!r} must be of type {declared.type.name}, got {node.attributes[name]!r:.80}"
+                f"attribute {name!r} must be of type {enum_name(declared.type)}, got {node.attributes[name]!r:.80}"
             )
         if declared.required and name not in node.attributes:
             raise ModelError(f"attribute {name!r} is required")

@@ -71,6 +71,11 @@ def schema_of(node: Node, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | Non
     return find_schema(node.op, node.domain, opsets.get(node.domain, 1))
 
 
+def enum_name(member: Any) -> str:
+    """The stubs for a schema's enumerations leave out `name`."""
+    return str(member.name)
+
+
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """Every node, those of subgraphs included."""
     for node in graph.nodes:
@@ -86,8 +91,7 @@ def node_proto(node: Node, opsets: Mapping[str, int]) -> onnx.NodeProto:
         if isinstance(value, tuple) and not value:
             schema = schema_of(node, opsets)
             declared = schema.attributes.get(name) if schema else None
-            listed = declared and declared.type.name in ("FLOATS", "STRINGS")
-            kind = getattr(AttributeProto, declared.type.name if declared and listed else "INTS")
+            kind = getattr(AttributeProto, enum_name(declared.type) if declared else "INTS")
         proto.attribute.append(helper.make_attribute(name, _attribute(value), attr_type=kind))
     return proto
 

@@ -1,9 +1,10 @@
 """Applies the public `shapes` argument to a graph's inputs."""
 
-import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Dim, Graph, TensorType
@@ -46,14 +47,9 @@ def input_types(graph: Graph, shapes: Shapes | None) -> dict[str, TensorType]:
 
 
 def _size(name: str, value: Any) -> int:
-    if (
-        isinstance(value, bool)
-        or not hasattr(value, "__index__")
-        or getattr(value, "ndim", 0)
-        or not 0 <= value < 2**63
-    ):
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 <= value < 2**63:
         raise ArgumentError(f"a size for {name!r} must be a whole number of 0 or more, got {value!r}")
-    return operator.index(value)
+    return int(value)
 
 
 def _fitted(name: str, declared: TensorType, given: Any, stated: Mapping[Dim, int]) -> tuple[Dim, ...]:

@@ -154,7 +154,7 @@ def _cast(value: Any, dtype: np.dtype[Any] | None) -> Array:
     if array.dtype.kind in "OUSMm" or array.dtype.names or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise ArgumentError(f"expected {wanted}, got {array.dtype if array.ndim else type(value).__name__}")
     with np.errstate(all="ignore"):
-        result: Array = np.require(array, dtype, "CA").reshape(array.shape)
+        result: Array = np.require(array, dtype, ("C", "A")).reshape(array.shape)
         if array.dtype != dtype:
             _check_cast(array, result)
     return result

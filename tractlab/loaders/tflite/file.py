@@ -211,7 +211,7 @@ def _options(operator: Any) -> dict[str, Any]:
         return {}
     options = kind()
     options.Init(table.Bytes, table.Pos)
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, member in vars(kind).items():
         if name.endswith("AsNumpy"):
             fields[name.removesuffix("AsNumpy")] = _listed(member(options))
