@@ -18,7 +18,9 @@ def plant(monkeypatch, device, spoil):
     """Make the device compile another task than it is given, wherever `spoil` returns one."""
     target = find_device(device)
     build = target.compile_all
-    monkeypatch.setattr(target, "compile_all", lambda asked: build([r._replace(task=spoil(r.task) or r.task) for r in asked]))
+    monkeypatch.setattr(
+        target, "compile_all", lambda asked: build([r._replace(task=spoil(r.task) or r.task) for r in asked])
+    )
 
 
 def test_sides_that_agree_have_no_first(device):
@@ -32,7 +34,9 @@ def test_sides_that_agree_have_no_first(device):
 @pytest.mark.parametrize("swapped", [False, True])
 def test_a_wrong_kernel_is_found_and_later_nodes_only_inherit(monkeypatch, device, swapped):
     model, x = block()
-    plant(monkeypatch, device, lambda task: isinstance(task, Pooling) and task.kind == "max" and replace(task, kind="avg"))
+    plant(
+        monkeypatch, device, lambda task: isinstance(task, Pooling) and task.kind == "max" and replace(task, kind="avg")
+    )
     result = tl.diff(model, x, *("onnxruntime", device)[:: -1 if swapped else 1])
     assert result.first == "pool"
     table = result.table().set_index("tensor")
@@ -43,7 +47,11 @@ def test_a_wrong_kernel_is_found_and_later_nodes_only_inherit(monkeypatch, devic
 @pytest.mark.parametrize("swapped", [False, True])
 def test_a_fault_in_only_the_fused_kernel_cannot_hide(monkeypatch, swapped):
     model, x = block()
-    plant(monkeypatch, "cpu", lambda t: isinstance(t, Convolution) and t.epilogue != IDENTITY and replace(t, epilogue=IDENTITY))
+    plant(
+        monkeypatch,
+        "cpu",
+        lambda t: isinstance(t, Convolution) and t.epilogue != IDENTITY and replace(t, epilogue=IDENTITY),
+    )
     sides = ("cpu", {"device": "cpu", "passes": False})[:: -1 if swapped else 1]
     result = tl.diff(model, x, *sides)
     assert result.first == "conv"
@@ -61,7 +69,9 @@ def test_a_float16_overflow_is_found_at_its_node_even_inside_a_fusion(device, ga
         node("Softmax", "mean", "y"),
     ]
     x = np.abs(normal(1, 8, 6, 6))
-    model = graph_model(nodes, {"x": x}, {"w": np.full((8, 8, 1, 1), gains[0] / 4, "f"), "k": np.float32(gains[1] / 2 + 0.5)})
+    model = graph_model(
+        nodes, {"x": x}, {"w": np.full((8, 8, 1, 1), gains[0] / 4, "f"), "k": np.float32(gains[1] / 2 + 0.5)}
+    )
     result = tl.diff(model, x, "cpu", {"device": device, "precision": "float16"})
     assert result.first == culprit
     table = result.table().set_index("tensor")
@@ -97,7 +107,12 @@ def test_shapes_that_depend_on_data_are_followed():
 
 @pytest.mark.parametrize(
     ("side", "message"),
-    [("onnxruntme", "may also be a peer"), ({"precison": 1}, "no option 'precison'"), (3, "a side is"), ("torch", "cannot run a model")],
+    [
+        ("onnxruntme", "may also be a peer"),
+        ({"precison": 1}, "no option 'precison'"),
+        (3, "a side is"),
+        ("torch", "cannot run a model"),
+    ],
 )
 def test_a_side_that_makes_no_sense_is_refused(side, message):
     with pytest.raises(tl.TractlabError, match=message):

@@ -45,7 +45,11 @@ def test_weights_reach_the_browser_only_as_summaries():
 
 
 def test_the_error_colour_points_at_an_overflow():
-    nodes = [node("MaxPool", "x", "p", kernel_shape=[2]), node("Exp", "p", "e"), node("MaxPool", "e", "y", kernel_shape=[2])]
+    nodes = [
+        node("MaxPool", "x", "p", kernel_shape=[2]),
+        node("Exp", "p", "e"),
+        node("MaxPool", "e", "y", kernel_shape=[2]),
+    ]
     x = normal(1, 2, 9) + 12
     view = tl.explore(graph_model(nodes, {"x": x}), x, device="cpu", precision="half")
     assert view.answer_paint("file", "error")["tags"][2:4] == ["inf", "0.0e+00"]

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from tractlab.views.graphlayout import arrange
+from tractlab.views.graph_layout import arrange
 
 
 def random_edges(count, reach, seed):

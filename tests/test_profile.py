@@ -9,7 +9,7 @@ import pytest
 import tractlab as tl
 from tests.explored import HOSTILE, block, normal
 from tractlab.measure import compare as comparing
-from tractlab.measure import comparepool
+from tractlab.measure import compare_pool
 from tractlab.measure.peers import installed, pool_runner
 from tractlab.measure.timer import Timing
 from tractlab.runtime.execution import Workspace
@@ -43,7 +43,9 @@ def test_names_stay_text_in_every_export(tmp_path):
     results = (profile, model.trace(x, device="cpu"), tl.diff(model, x, "cpu", {"device": "cpu", "passes": False}))
     for html in (result._repr_html_() for result in results):
         assert "<img" not in html and "&lt;img" in html
-    charts = (chart._repr_mimebundle_()["image/svg+xml"] for chart in (profile.plot(), profile.timeline(), profile.roofline()))
+    charts = (
+        chart._repr_mimebundle_()["image/svg+xml"] for chart in (profile.plot(), profile.timeline(), profile.roofline())
+    )
     texts = [" ".join(ElementTree.fromstring(svg).itertext()) for svg in (*charts, view.picture())]
     assert HOSTILE[-30:] in texts[0] and "GB/s" in texts[2] and "MaxPool" in texts[3]
     profile.save_trace(tmp_path / "trace.json")
@@ -68,7 +70,7 @@ def test_a_wrong_or_unable_side_never_wins(monkeypatch):
     times = {"onnxruntime": 1.0, "cpu": 2.0, "cpu layout=NHWC": 4.0}
     monkeypatch.setattr(comparing, "race", lambda sides, *_, **__: {side: Timing((times[side],) * 9) for side in sides})
     x = normal(1, 4, 8, 8)
-    monkeypatch.setattr(comparepool, "pool_runner", lambda peer, _, *rest: pool_runner(peer, tl.Pool("avg", 2), *rest))
+    monkeypatch.setattr(compare_pool, "pool_runner", lambda peer, _, *rest: pool_runner(peer, tl.Pool("avg", 2), *rest))
     result = tl.compare(tl.Pool("max", 2), x, ["onnxruntime", "cpu", {"device": "cpu", "layout": "NHWC"}])
     assert result.table()[["agrees", "verdict"]].values.tolist()[1:] == [[True, "fastest"], [True, "2x the time"]]
     assert "elements differ" in result.table()["note"][0]

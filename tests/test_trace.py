@@ -40,7 +40,7 @@ def test_a_trace_is_not_changed_by_its_caller():
     with pytest.raises(ValueError, match="read-only"):
         trace["x"][:] = 0
     assert trace.get("absent") is None
-    with pytest.raises(tl.TractlabError, match="no tensor or node 'xx'.*'x'"):
+    with pytest.raises(tl.TractlabError, match=r"no tensor or node 'xx'.*'x'"):
         trace["xx"]
 
 
@@ -115,7 +115,14 @@ FIELDS = {
 @pytest.mark.parametrize("name", FIELDS)
 def test_a_receptive_field_is_the_box_of_the_inputs_that_matter(name):
     constants = {"w": np.ones((4, 1, 3, 2), "f"), "m": np.ones((42, 3), "f"), "scales": np.float32([1, 1, 2, 1.5])}
-    constants |= {"five": [5], "zero": [0], "one": [1], "back": [-2], "pads": [0, 0, 1, 2, 0, 0, 0, 1], "rows": [1, 2, 42]}
+    constants |= {
+        "five": [5],
+        "zero": [0],
+        "one": [1],
+        "back": [-2],
+        "pads": [0, 0, 1, 2, 0, 0, 0, 1],
+        "rows": [1, 2, 42],
+    }
     x = np.zeros((1, 2, 7, 6), np.float32)
     model = graph_model(FIELDS[name], {"x": x}, constants)
     session = onnx_runtime().InferenceSession(model_bytes(model.graph))

@@ -105,7 +105,7 @@ def starter(model: Path | None, folder: Path) -> Path:
             "profile = model.profile()\nprofile",
             "profile.plot()",
         )
-        blank = {"cell_type": "code", "metadata": {}, "execution_count": None, "outputs": []}
+        blank: dict[str, object] = {"cell_type": "code", "metadata": {}, "execution_count": None, "outputs": []}
         cells = [{**blank, "id": f"cell-{index}", "source": source} for index, source in enumerate(sources)]
         template = json.loads((shipped / _STARTER).read_text("utf-8"))
         path.write_text(json.dumps(template | {"cells": cells}, indent=1), "utf-8")

@@ -104,7 +104,9 @@ def timeline(profile: Profile) -> Chart:
 
 
 def roofline(profile: Profile) -> Chart:
-    chart, (axes,) = _chart(4.6, "A larger dot takes more time. One above its roof works from a cache, or saves multiplications")
+    chart, (axes,) = _chart(
+        4.6, "A larger dot takes more time. One above its roof works from a cache, or saves multiplications"
+    )
     kernels = [timed for timed in profile.steps if timed.step.flops and timed.step.nbytes and timed.seconds]
     intensities = [timed.step.flops / timed.step.nbytes for timed in kernels]
     speeds = [timed.step.flops / timed.seconds / 1e9 for timed in kernels]

@@ -13,7 +13,7 @@ import pandas as pd
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.match import TOLERANCE, mismatch
 from tractlab.device.registry import available_devices
-from tractlab.measure.comparepool import pool_input, pool_side
+from tractlab.measure.compare_pool import pool_input, pool_side
 from tractlab.measure.cut import bound_to
 from tractlab.measure.diff import default_tolerance
 from tractlab.measure.peers import MODEL_PEERS, PEERS, NodeTime, Runner, installed, model_bytes, model_runner

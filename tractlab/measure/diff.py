@@ -62,7 +62,7 @@ class Diff(Result):
         return pd.DataFrame(self.gaps, columns=Gap._fields)
 
     def _preview(self) -> pd.DataFrame:
-        table = self.table().drop(columns=["tensor", "nodes"])
+        table = self.table().drop(columns="nodes")
         parting = table.index[table["own_error"] > self.tolerance]
         return table.loc[parting[0] - 2 :].head(8) if len(parting) else table.sort_values("own_error").tail(5)[::-1]
 
@@ -186,12 +186,14 @@ def _behind(graph: Graph, node: Node, shared: set[str]) -> Graph:
     return piece(graph, nodes, (name for name in node.outputs if name in shared))
 
 
-def _errors(a: Any, b: Any, refereed: Sequence[Any] | None, poisoned: bool, least: float) -> tuple[float, float, float, float]:
+def _errors(
+    a: Any, b: Any, refereed: Sequence[Any] | None, poisoned: bool, least: float
+) -> tuple[float, float, float, float]:
     """The whole, own and inherited error, and the scale. `refereed` is None if both sides had the same inputs."""
     together = [a, b, *(refereed or ())]
     if not all(is_numeric(value) and value.shape == a.shape for value in together):
-        error, inherited = (0.0 if _same(*pair) else math.inf for pair in ((a, b), refereed or (a, a)))
-        return error, 0.0 if inherited else error, inherited, math.nan
+        error, came_in = (0.0 if _same(*pair) else math.inf for pair in ((a, b), refereed or (a, a)))
+        return error, 0.0 if came_in else error, came_in, math.nan
     a, b, *wide = (value.astype(np.float64) for value in together)
     scale = float(np.abs(a).max(initial=least, where=np.isfinite(a)))
     whole = own = _distance(a, b)

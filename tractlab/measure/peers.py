@@ -22,7 +22,7 @@ from tractlab.core.graph import Graph
 from tractlab.core.text import size_text
 from tractlab.core.view import Array
 from tractlab.device.library import onnx_runtime
-from tractlab.measure.peerpools import pool_model, torch_pool
+from tractlab.measure.peer_pools import pool_model, torch_pool
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.ops.proto import model_proto
 

@@ -140,7 +140,10 @@ class Profile(Result):
                 *step_row(timed.step),
                 1e6 * timed.seconds,
                 1e6 * timed.timing.spread,
-                *(work / timed.seconds / 1e9 if work and timed.seconds else math.nan for work in (timed.flops, timed.nbytes)),
+                *(
+                    work / timed.seconds / 1e9 if work and timed.seconds else math.nan
+                    for work in (timed.flops, timed.nbytes)
+                ),
             )
             for timed in self.steps
         ]
@@ -153,8 +156,8 @@ class Profile(Result):
             for name, share in timed.shares.items():
                 seconds[name], main[name] = seconds.get(name, 0) + share * timed.seconds, timed
         rows = [
-            (node.name, node.op, timed.name, timed.step.device, timed.step.engine, 1e6 * seconds[node.name])
-            if (timed := main.get(node.name))
+            (node.name, node.op, home.name, home.step.device, home.step.engine, 1e6 * seconds[node.name])
+            if (home := main.get(node.name))
             else (node.name, node.op, "", "", "", 0.0)
             for node in self.graph.nodes
         ]

@@ -51,7 +51,7 @@ def _start(graph: Graph, tensor: str, position: Sequence[int | None] | None) -> 
     if shape is None:
         raise ArgumentError(f"the shape of {tensor!r} depends on the data, so it has no fixed receptive field")
     try:
-        picks = [n // 2 for n in shape] if position is None else [None] * (len(shape) - len(position)) + [*position]
+        picks = [n // 2 for n in shape] if position is None else [*[None] * (len(shape) - len(position)), *position]
         spots = [None if pick is None else range(n)[operator.index(pick)] for n, pick in zip(shape, picks, strict=True)]
     except (IndexError, TypeError, ValueError):
         raise ArgumentError(f"position {position!r} is not in {tensor!r}, whose shape is {dims(shape)}") from None

@@ -13,9 +13,9 @@ from tractlab.device.registry import find_device
 from tractlab.measure.peers import PEERS
 from tractlab.ops.proto import all_nodes
 from tractlab.passes.sizes import input_types
-from tractlab.runtime.operands import receive
 from tractlab.runtime.inputs import gather, seeded
 from tractlab.runtime.network import Network
+from tractlab.runtime.operands import receive
 from tractlab.runtime.options import Options
 from tractlab.runtime.plan import Plan
 

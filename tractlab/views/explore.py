@@ -10,21 +10,21 @@ import pandas as pd
 import traitlets
 
 from tractlab.core.errors import ArgumentError
-from tractlab.device.library import blocked
 from tractlab.device.registry import available_devices
 from tractlab.loaders import Source
 from tractlab.measure.profile import Profile
 from tractlab.measure.sides import checked, host_inputs
 from tractlab.measure.trace import Trace
 from tractlab.model import load
+from tractlab.passes.bind import faults
 from tractlab.runtime.network import ModelNode, Network
-from tractlab.views import exploreanswers as answers
-from tractlab.views.exploreanswers import Answer
-from tractlab.views.explorestudy import COLORS, Study
-from tractlab.views.exploretensors import maps, tensor_card
-from tractlab.views.graphpaint import Paint
-from tractlab.views.graphpicture import picture
-from tractlab.views.graphscene import Scene
+from tractlab.views import explore_answers as answers
+from tractlab.views.explore_answers import Answer
+from tractlab.views.explore_study import COLORS, Study
+from tractlab.views.explore_tensors import maps, tensor_card
+from tractlab.views.graph_paint import Paint
+from tractlab.views.graph_picture import picture
+from tractlab.views.graph_scene import Scene
 from tractlab.views.layout import show_layout
 from tractlab.views.pool import show_pool
 from tractlab.views.report import write_report
@@ -50,7 +50,7 @@ class Explorer(Widget):
     opening = traitlets.Dict(help="all that the first picture needs").tag(sync=True)
 
     def __init__(self, model: Network, inputs: Any, options: dict[str, Any]) -> None:
-        self.study, self.blocked = Study(model, inputs, options), blocked(model.graph)
+        self.study, self.blocked = Study(model, inputs, options), faults(model.graph)
         opening = {
             **answers.overview(self.study, self.blocked),
             "scene": self.study.scene("file"),

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from tractlab.core import theme
 from tractlab.core.errors import ArgumentError, TractlabError, TractlabWarning
-from tractlab.views import exploreanswers
-from tractlab.views.exploretensors import tensor_card
+from tractlab.views import explore_answers
+from tractlab.views.explore_tensors import tensor_card
 from tractlab.views.widget import module_source
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _answers(view: "Explorer", colors: list[str], obstacle: str) -> Iterator[tup
     yield from (asked("paint", showing=showing, color=color) for showing in showings for color in colors)
     tensors = list(study.graph.constants.items())
     for name in dict.fromkeys(box.name for showing in showings for box in study.drawing(showing).boxes):
-        details = exploreanswers.details(study, name, view.blocked, runnable=not obstacle)
+        details = explore_answers.details(study, name, view.blocked, runnable=not obstacle)
         yield "details", {"name": name}, {"result": details}
         if details["timed"]:
             yield asked("timing", name=name)

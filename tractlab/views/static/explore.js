@@ -1,8 +1,8 @@
 // The explorer: a toolbar, the graph, a panel and a timeline, linked by the selection.
 import { tint } from "./color.js";
 import { ask, field, h, mount, select, watch } from "./dom.js";
-import { inspector, overview, timeline } from "./explore-panel.js";
-import { later } from "./explore-tensor.js";
+import { inspector, overview, timeline } from "./explore_panel.js";
+import { later } from "./explore_tensor.js";
 import { graphView } from "./graph.js";
 
 const LISTED_MATCHES = 8;

@@ -1,6 +1,6 @@
 // A scene on a canvas, with pan, zoom, a minimap, and selection by pointer or arrow keys.
 import { h } from "./dom.js";
-import { drawMap, drawScene, mapScale, readTheme } from "./graph-draw.js";
+import { drawMap, drawScene, mapScale, readTheme } from "./graph_draw.js";
 
 const MOST_ZOOM = 2.5;
 const READABLE_ZOOM = 0.9;

@@ -8,7 +8,7 @@ from typing import TypedDict
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Dim, Graph, Node, TensorType
 from tractlab.core.text import dims
-from tractlab.views.graphlayout import arrange
+from tractlab.views.graph_layout import arrange
 
 MAX_BOXES = 100_000
 
@@ -142,7 +142,7 @@ def _labels(carried: dict[tuple[int, int], str], centres: Sequence[tuple[int, in
     for (source, _), shape in carried.items():
         shapes[source].add(shape)
     arrivals = Counter(target for _, target in carried)
-    below = [(source, 1, *made) for source, made in shapes.items() if len(made) == 1]
+    below = [(source, 1, min(made)) for source, made in shapes.items() if len(made) == 1]
     above = [(b, -1, shape) for (a, b), shape in carried.items() if len(shapes[a]) > 1 and arrivals[b] == 1]
     return [
         (centres[box][0] + 6, centres[box][1] + side * (HEIGHT // 2 + 9), shape)

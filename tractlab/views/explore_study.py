@@ -15,8 +15,8 @@ from tractlab.measure.timer import time_text
 from tractlab.measure.trace import Trace, trace
 from tractlab.runtime.network import Network
 from tractlab.runtime.steps import Step
-from tractlab.views.graphpaint import Paint, by_amount, by_category, by_op
-from tractlab.views.graphscene import Box, Scene, compose, node_box, with_ends
+from tractlab.views.graph_paint import Paint, by_amount, by_category, by_op
+from tractlab.views.graph_scene import Box, Scene, compose, node_box, with_ends
 
 COLORS = ("op", "device", "time", "layout", "memory", "error")
 
@@ -134,8 +134,10 @@ class Study:
         owners = {name: step for step in self.steps.values() for name in step.sources} | self.steps
         steps = [None if box.end else owners.get(box.name) for box in boxes]
         if color == "layout":
-            return by_category("Layout in memory", [step and step.layout for step in steps])
-        return by_category("Runs on", [step and (step.engine if step.runner else step.device) for step in steps])
+            return by_category("Layout in memory", [step.layout if step else None for step in steps])
+        return by_category(
+            "Runs on", [(step.engine if step.runner else step.device) if step else None for step in steps]
+        )
 
     @property
     def _sized(self) -> Graph:

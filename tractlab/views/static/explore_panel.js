@@ -1,7 +1,7 @@
 // What stands beside and under the graph: the model's overview, one node's details, and the timeline.
 import { color, tint } from "./color.js";
 import { field, h, s, select } from "./dom.js";
-import { facts, later, tensorCard } from "./explore-tensor.js";
+import { facts, later, tensorCard } from "./explore_tensor.js";
 
 const section = (title, ...content) => h("section", {}, h("h4", {}, title), content);
 const link = (app, name, text = name) => h("button", { class: "tl-link", title: name, onclick: () => app.choose(name) }, text);
@@ -38,7 +38,7 @@ function placement(app, name, run) {
   return [
     facts(run.facts),
     run.reason && h("p", { class: "tl-note" }, run.reason),
-    run.members.length > 0 && facts([["runs with", run.members.slice(0, 12).map((member) => link(app, member))]]),
+    run.members.length > 0 && facts([["runs with", run.members.map((member) => link(app, member))]]),
     app.live && run.movable && field("Run on", chooser),
   ];
 }

@@ -1,5 +1,6 @@
 """The text and pictures of the explorer's panel, as JSON."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -15,8 +16,8 @@ from tractlab.measure.profile import Timed
 from tractlab.measure.summary import is_numeric, model_facts
 from tractlab.measure.timer import time_text
 from tractlab.ops.registry import is_pool, rule
-from tractlab.views.explorestudy import Study
-from tractlab.views.exploretensors import channel_axis, picture
+from tractlab.views.explore_study import Study
+from tractlab.views.explore_tensors import channel_axis, picture
 
 Answer = dict[str, Any]
 
@@ -114,6 +115,7 @@ def timing(study: Study, name: str) -> Answer:
         "time": f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {share:.1%} of all"
         if seconds
         else "none",
+        "nodes in it": str(len(timed.shares)) if len(timed.shares) > _LISTED else "",
         "its part": time_text(study.node_seconds[name]) if node and seconds and len(timed.shares) > 1 else "",
         "speed": ", ".join(
             f"{work / seconds / 1e9:.3g} {unit}"
@@ -124,7 +126,7 @@ def timing(study: Study, name: str) -> Answer:
         "stored as": " ".join(filter(None, (step.dtype, step.layout))),
         "kernel": ", ".join(f"{knob} {dims(np.ravel(value))}" for given in knobs for knob, value in given.items()),
     }
-    members = [member for member in timed.shares if member != name]
+    members = [member for member in itertools.islice(timed.shares, _LISTED) if member != name]
     return {"facts": [pair for pair in facts.items() if pair[1]], "reason": step.reason, "members": members, **placing}
 
 

@@ -1,4 +1,4 @@
-// Draws a scene (see graphscene.py) on a canvas, leaving out what is off screen or too small to read.
+// Draws a scene (see graph_scene.py) on a canvas, leaving out what is off screen or too small to read.
 
 const TEXT_ZOOM = 0.42;
 

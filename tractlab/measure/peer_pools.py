@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from tractlab.core.errors import UnsupportedError
 from tractlab.core.view import Array
@@ -38,7 +38,8 @@ def pool_model(pool: PoolSpec, shape: Sequence[int], dtype: DTypeLike = "float32
         if op == "AveragePool":
             settings["count_include_pad"] = int(pool.kind == "sum" or pool.count_include_pad)
 
-    nodes, constants = [], {}
+    nodes: list[NodeProto] = []
+    constants: dict[str, Array | None] = {}
 
     def then(source: str, op: str, operand: Array | None = None, **attributes: Any) -> str:
         name = f"{source}/{op}"

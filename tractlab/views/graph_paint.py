@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from tractlab.core import theme
 from tractlab.measure.families import FAMILIES, family
-from tractlab.views.graphscene import Box
+from tractlab.views.graph_scene import Box
 
 _PALE, _FAINT, _STRONGEST = 0.16, 0.04, 0.55
 

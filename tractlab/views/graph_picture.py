@@ -8,8 +8,8 @@ from itertools import accumulate, pairwise
 
 from tractlab.core import theme
 from tractlab.measure.result import clipped
-from tractlab.views.graphpaint import Paint
-from tractlab.views.graphscene import Scene
+from tractlab.views.graph_paint import Paint
+from tractlab.views.graph_scene import Scene
 
 MOST_BOXES = 400
 """A larger graph shows its first boxes, and says so."""
