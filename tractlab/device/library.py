@@ -25,6 +25,7 @@ _INLINE_BYTES = 1 << 13
 _COPIED_BYTES = 1 << 30
 """ONNX Runtime copies constants to prepack them. Past this total they are fed as inputs, and so stay mapped."""
 
+_SMALL_BYTES = 1 << 18
 _BRIEF_SECONDS = 0.2
 
 
@@ -156,13 +157,21 @@ def _type_of(value: Any) -> TensorType:
     return sequence_of(value[0].dtype if value else np.dtype("float32"))
 
 
+def _is_small(graph: Graph) -> bool:
+    """Every session has a thread pool of its own, and a model may have hundreds of small ones."""
+    sizes = [graph.type(name).nbytes for name in (*graph.consumers, *graph.outputs)]
+    return (
+        None not in sizes and sum(filter(None, sizes)) < _SMALL_BYTES and not any(any(n.subgraphs) for n in graph.nodes)
+    )
+
+
 def _on_runtime(graph: Graph, threads: int | None, optimised: bool) -> Runner:
     ort = onnx_runtime()
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = threads or 0
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    options.intra_op_num_threads = 1 if _is_small(graph) else threads or 0
+    # Threads that spin after a run slow our kernels, and threads that sleep within one slow a transformer.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if graph.metadata.get("format") == "TFLite":
