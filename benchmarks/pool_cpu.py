@@ -1,7 +1,8 @@
 """CPU pooling through the public call, beside the peers: `python -m benchmarks.pool_cpu`.
 
 NCHW is held against the fastest peer on each case, and NHWC against PyTorch's channels-last kernels. The floor is a
-one-thread NumPy copy that moves as many bytes as the pool reads and writes.
+one-thread NumPy copy that moves as many bytes as the pool reads and writes. Each time is the median call of the
+contender's best round, because a thread pool can stall for a whole round when two of its threads land on one core.
 """
 
 import argparse
@@ -49,9 +50,8 @@ def measure(case: Case, batch: int, threads: int, budget: float) -> dict[str, ob
         "floor": partial(np.copyto, np.ones_like(half), half),
     }
     wait_for_idle()
-    times = {
-        name: timing.median * 1e6 for name, timing in race(ours | peers | others, budget, idle=threads > 1).items()
-    }
+    timings = race(ours | peers | others, budget, idle=threads > 1, min_rounds=6 if threads == 1 or batch > 1 else 12)
+    times = {name: min(timing.samples) * 1e6 for name, timing in timings.items()}
     best = min(peers, key=times.__getitem__)
     return {
         "case": case.name,

@@ -122,6 +122,10 @@ class Pointer:
     def atomic_load(self) -> Value:
         return self.builder.effect(self.element, f"load atomic {self.element}, {self} seq_cst, align 8")
 
+    def publish(self, value: Value) -> None:
+        """An atomic store. A thread that sees it also sees all that this one wrote before."""
+        self.builder.write(f"store atomic {value}, {self} release, align 8")
+
     def exchange_if(self, expected: Index, new: Index) -> Value:
         """Compare and swap. It returns whether it swapped."""
         b = self.builder

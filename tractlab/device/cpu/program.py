@@ -15,7 +15,7 @@ from tractlab.device.base import Call, Kernel, Slot
 from tractlab.device.cpu import buffers
 from tractlab.device.cpu.threads import Job, crew
 
-SHARE_NANOSECONDS = 2500
+SHARE_NANOSECONDS = 1500
 """The least work that is worth a thread."""
 CHUNK_NANOSECONDS = 8000
 MAX_CHUNKS = 16

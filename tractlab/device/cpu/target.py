@@ -1,6 +1,8 @@
 """The processor that code is generated for."""
 
+import ctypes
 import os
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -72,5 +74,13 @@ def host(lanes: int | None = None) -> Target:
 
 
 def cores() -> int:
-    """How many processors this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many processors this process may run on, without a Mac's efficiency cores, which would lag behind."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    count = ctypes.c_int(os.cpu_count() or 1)
+    if sys.platform == "darwin":
+        size = ctypes.c_size_t(ctypes.sizeof(count))
+        ctypes.CDLL(None).sysctlbyname(
+            b"hw.perflevel0.logicalcpu", ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t(0)
+        )
+    return count.value

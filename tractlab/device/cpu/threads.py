@@ -46,9 +46,9 @@ class Segment(IntEnum):
 _ROW = 16
 _ACQUIRE, _RELEASE, _YIELD, _NAP_LOCK = range(4)
 _BUSY, _WANTED = _ROW, _ROW + 1
-_JOB, _DONE = 2 * _ROW, 2 * _ROW + 1
+_DONE = 2 * _ROW
 _THREAD_ROWS = 3 * _ROW
-_SHARE, _ASLEEP, _LOCK, _NUMBER = 0, 8, 9, 10
+_SHARE, _JOB, _ASLEEP, _LOCK, _NUMBER = 0, 1, 8, 9, 10
 
 
 def checked_threads(threads: object) -> int:
@@ -138,7 +138,10 @@ def _bind(b: Builder, segment: Pointer, arrays: Pointer) -> None:
     with b.loop(0, (segment + Segment.BINDING_COUNT).load()) as index:
         binding = (segment + Segment.BINDINGS).follow(np.int64) + index * 3
         array = (items + (binding + 1).load()).follow(np.uint8)
-        binding.follow(np.int64).store((array + object.__basicsize__).view(np.int64).load() + (binding + 2).load())
+        address = (array + object.__basicsize__).view(np.int64).load() + (binding + 2).load()
+        entry = binding.follow(np.int64)
+        with b.when(entry.load().differs(address)):  # A store would take the table out of the helpers' caches.
+            entry.store(address)
 
 
 def _run_job(b: Builder, board: Pointer, job: Pointer) -> None:
@@ -150,14 +153,16 @@ def _run_job(b: Builder, board: Pointer, job: Pointer) -> None:
         if not together:
             _run_items(b, job, 0, (job + Job.ITEMS).load(), 0)
             continue
-        (board + _JOB).store(job.address)
-        (board + _DONE).store(b.lift(0))
-        with b.loop(0, threads) as number:
-            (_row(board, number) + _SHARE).atomic("xchg", threads << 32 | chunks)
+        goal = (board + _DONE).atomic_load() + threads * chunks
+        with b.loop(0, threads) as turn:
+            row = _row(board, threads - 1 - turn)
+            (row + _JOB).store(job.address)
+            (row + _SHARE).publish(threads << 32 | chunks)
+        b.write("fence seq_cst")
         b.call("work", None, board, b.lift(0), threads)
         spins = b.variable(0)
         with b.repeat() as leave:
-            leave((board + _DONE).atomic_load().equals(threads * chunks))
+            leave((board + _DONE).atomic_load().equals(goal))
             _pause(b, board, spins)
             with b.when(spins.get() > _SPINS):
                 _sleep(b, board, board + _NAP_LOCK, 20)
@@ -176,7 +181,7 @@ def _work(b: Builder, board: Pointer, number: Value, threads: Value) -> None:
             share = (_row(board, owner) + _SHARE).atomic_load()
             leave(~_is_open(share) | (number >= share >> 32))
             with b.when((_row(board, owner) + _SHARE).exchange_if(share, share + b.select(own, 1 << 16, -1))):
-                job = (board + _JOB).follow(np.int64)
+                job = (_row(board, owner) + _JOB).follow(np.int64)
                 chunks, items = (job + Job.CHUNKS).load(), (job + Job.ITEMS).load()
                 chunk = owner * chunks + b.select(own, share >> 16 & 0xFFFF, (share & 0xFFFF) - 1)
                 total = (share >> 32) * chunks

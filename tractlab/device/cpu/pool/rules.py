@@ -196,7 +196,9 @@ def _prefetch(task: Pooling, along: str, height: int) -> int:
     band = min(_MAX_PREFETCH, abs(height * rows.axis.stride * rows.x * task.x.dtype.itemsize))
     if task.nbytes > _CACHED_BYTES:
         return max(4096, band)
-    return 2048 if along == "width" and task.nbytes > 1 << 19 else 0
+    if along == "width":
+        return 2048 if task.nbytes > 1 << 19 else 0
+    return 1024 if task.nbytes > 1 << 21 else 0
 
 
 def _instructions(task: Pooling, settings: Knobs) -> float:
