@@ -66,7 +66,7 @@ def steps():
 
 def screenshots(notebook, folder):
     folder.mkdir(parents=True, exist_ok=True)
-    notebook.resize(1180)
+    notebook.resize(1280)
     view = notebook.show(
         "rings = np.cos(np.multiply.outer([9, 18, 36], np.hypot(*np.mgrid[-1:1:299j, -1:1:299j])))[None]\n"
         "view = tl.explore(tl.zoo.inception_v3(), rings, color='time')\n"

@@ -87,11 +87,13 @@ def time_bars(profile: Profile, top: int) -> Chart:
 
 
 def timeline(profile: Profile) -> Chart:
-    lanes = list(dict.fromkeys(map(lane, profile.steps)))
+    lanes = list(dict.fromkeys(lane(timed.step) for timed in profile.steps))
     chart, (axes,) = _chart(1.3 + 0.45 * len(lanes), f"{len(profile.steps)} steps, one after another")
     starts = np.cumsum([0, *(timed.seconds for timed in profile.steps)])
     for row, name in enumerate(lanes):
-        own = [(start, timed) for start, timed in zip(starts, profile.steps) if lane(timed) == name and timed.seconds]
+        own = [
+            (start, timed) for start, timed in zip(starts, profile.steps) if lane(timed.step) == name and timed.seconds
+        ]
         colors = [_color(timed.step.op) for _, timed in own]
         spans = [(start, timed.seconds) for start, timed in own]
         axes.broken_barh(spans, (row - 0.35, 0.7), facecolors=colors, edgecolor=_COLORS["paper"], linewidth=0.3)

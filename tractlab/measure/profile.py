@@ -108,14 +108,14 @@ class Profile(Result):
 
     def save_trace(self, path: str | PathLike[str]) -> None:
         """Write the steps end to end in Chrome's trace format, for Perfetto or chrome://tracing."""
-        lanes = list(dict.fromkeys(map(lane, self.steps)))
+        lanes = list(dict.fromkeys(lane(timed.step) for timed in self.steps))
         events: list[dict[str, Any]] = [
             {"ph": "M", "name": "thread_name", "pid": 0, "tid": index, "args": {"name": name}}
             for index, name in enumerate(lanes)
         ]
         start = 0.0
         for timed in self.steps:
-            where = {"pid": 0, "tid": lanes.index(lane(timed)), "ts": start, "dur": 1e6 * timed.seconds}
+            where = {"pid": 0, "tid": lanes.index(lane(timed.step)), "ts": start, "dur": 1e6 * timed.seconds}
             details = dict(zip(COLUMNS, step_row(timed.step)))
             events.append({"ph": "X", "name": timed.name, "cat": timed.step.op, **where, "args": details})
             start += 1e6 * timed.seconds
@@ -222,8 +222,8 @@ def step_names(steps: Sequence[Step]) -> list[str]:
     return names
 
 
-def lane(timed: Timed) -> str:
-    step = timed.step
+def lane(step: Step) -> str:
+    """Who is busy during a step: a device, a library, or the link between host and device."""
     return "transfers" if step.transfer else step.engine if step.runner else step.device
 
 

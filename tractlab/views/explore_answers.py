@@ -111,8 +111,8 @@ def timing(study: Study, name: str) -> Answer:
     share = seconds / (study.profile.total or math.inf)
     knobs = (job.kernel.knobs for job in step.jobs[:1] if job.kernel)
     facts = {
-        "step": study.title(step),
-        "time": f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {share:.1%} of all"
+        "step": "" if node and node.op == study.title(step) else study.title(step),
+        "time": f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {share:.2%} of all"
         if seconds
         else "none",
         "nodes in it": str(len(timed.shares)) if len(timed.shares) > _LISTED else "",
@@ -122,8 +122,7 @@ def timing(study: Study, name: str) -> Answer:
             for work, unit in ((timed.flops, "GFLOP/s"), (timed.nbytes, "GB/s"))
             if work and seconds
         ),
-        "device": step.device if step.engine == "tractlab" else f"{step.device}, by {step.engine}",
-        "stored as": " ".join(filter(None, (step.dtype, step.layout))),
+        "device": ", ".join(filter(None, (step.device, step.engine if step.runner else "", step.dtype, step.layout))),
         "kernel": ", ".join(f"{knob} {dims(np.ravel(value))}" for given in knobs for knob, value in given.items()),
     }
     members = [member for member in itertools.islice(timed.shares, _LISTED) if member != name]

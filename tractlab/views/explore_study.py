@@ -9,7 +9,7 @@ from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.core.text import size_text
 from tractlab.measure.diff import Diff, diff
-from tractlab.measure.profile import Profile, Timed, profile, step_names
+from tractlab.measure.profile import Profile, Timed, lane, profile, step_names
 from tractlab.measure.sides import checked, host_inputs
 from tractlab.measure.timer import time_text
 from tractlab.measure.trace import Trace, trace
@@ -135,9 +135,7 @@ class Study:
         steps = [None if box.end else owners.get(box.name) for box in boxes]
         if color == "layout":
             return by_category("Layout in memory", [step.layout if step else None for step in steps])
-        return by_category(
-            "Runs on", [(step.engine if step.runner else step.device) if step else None for step in steps]
-        )
+        return by_category("Runs on", [lane(step) if step else None for step in steps])
 
     @property
     def _sized(self) -> Graph:

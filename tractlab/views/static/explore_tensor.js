@@ -63,8 +63,8 @@ export function tensorCard(request, name) {
   return later(request("tensor", { name }), (card) => [
     card.warning && h("p", { class: "tl-error" }, card.warning),
     card.values && h("p", { class: "tl-mono" }, card.values),
+    card.maps && maps(request, name, card.maps, h("div")),
     card.histogram && histogram(card.histogram),
     h("div", { class: "tl-figures" }, card.figures.map(([label, value]) => h("div", {}, h("small", {}, label), value))),
-    card.maps && maps(request, name, card.maps, h("div")),
   ]);
 }
