@@ -11,15 +11,19 @@ KERNEL {
     x += offset_of(matrix, RANK, sizes, from) + top * X_ROW + left * X_COLUMN;
     y += offset_of(matrix, RANK, sizes, to) + top * Y_ROW + left * Y_COLUMN;
 
+    // Cells past an edge repeat the last one, so that no load waits behind a branch.
+    const Index last_row = LESSER(ROWS - top, BLOCK_ROWS) - 1, last_column = LESSER(COLUMNS - left, BLOCK_COLUMNS) - 1;
     EACH(i, CEIL_DIV(BLOCK, THREADS)) {
-        const Index cell = at.lane + i * THREADS, row = cell % BLOCK_ROWS, column = cell / BLOCK_ROWS;
-        if (cell < BLOCK && top + row < ROWS && left + column < COLUMNS)
-            STORE(block, row * PITCH + column, LOAD(x, row * X_ROW + column * X_COLUMN));
+        const int cell = at.lane + i * THREADS;
+        const Index row = (Index)((u32)cell % BLOCK_ROWS), column = (Index)((u32)cell / BLOCK_ROWS);
+        const Index offset = LESSER(row, last_row) * X_ROW + LESSER(column, last_column) * X_COLUMN;
+        if (BLOCK % THREADS == 0 || cell < BLOCK) STORE(block, row * PITCH + column, LOAD(x, offset));
     }
     BARRIER();
     EACH(i, CEIL_DIV(BLOCK, THREADS)) {
-        const Index cell = at.lane + i * THREADS, row = cell / BLOCK_COLUMNS, column = cell % BLOCK_COLUMNS;
-        if (cell < BLOCK && top + row < ROWS && left + column < COLUMNS)
+        const int cell = at.lane + i * THREADS;
+        const Index row = (Index)((u32)cell / BLOCK_COLUMNS), column = (Index)((u32)cell % BLOCK_COLUMNS);
+        if (row <= last_row && column <= last_column)
             y[row * Y_ROW + column * Y_COLUMN] = block[row * PITCH + column];
     }
 }

@@ -17,8 +17,8 @@
 #endif
 
 #define STEPS CEIL_DIV(TAPS, TEAM * GRID_Z)
-#define BATCH CEIL_DIV(STEPS, CEIL_DIV(STEPS, 8))  // loads in flight
-#define EVEN (TAPS % (BATCH * TEAM * GRID_Z) == 0 && (GRID_Z == 1 || GRID_Z % TILE_Z == 0))
+#define BATCH CEIL_DIV(STEPS, CEIL_DIV(STEPS, 16))  // loads in flight
+#define LAST_BATCH ((STEPS - 1) / BATCH * BATCH)
 #define RADIX 8
 
 // Leaves the totals of a team's first `members` with the first one in RADIX of them.
@@ -26,14 +26,14 @@ FUNCTION void gather(Thread at, SHARED acc *results, PRIVATE acc *total, int mem
     const int left = CEIL_DIV(members, RADIX);
     if (MEMBER >= left && MEMBER < members) EACH(v, LANES) results[v * THREADS + at.lane] = total[v];
     BARRIER();
-    EACH(i, RADIX - 1) if (MEMBER < left && MEMBER + (i + 1) * left < members)
+    if (MEMBER < left) EACH(i, RADIX - 1) if ((i + 2) * left <= members || MEMBER + (i + 1) * left < members)
         EACH(v, LANES) total[v] = combine(total[v], results[v * THREADS + at.lane + (i + 1) * left * MEMBER_STEP]);
 }
 
 KERNEL {
     const Index outputs[] = {OUTPUT_SIZES}, from[] = {X_STRIDES}, to[] = {Y_STRIDES};
     const Index taps[] = {TAP_SIZES}, tap_strides[] = {TAP_STRIDES};
-    const Index output = LESSER(OUTPUT, OUTPUTS - 1), part = GRID_Z > 1 ? at.z : 0;
+    const Index output = LESSER(OUTPUT, OUTPUTS - 1), part = GRID_Z > 1 ? LESSER(at.z, GRID_Z - 1) : 0;
     x += offset_of(output, OUTPUT_RANK, outputs, from);
 
     acc total[LANES];
@@ -42,7 +42,7 @@ KERNEL {
         acc batch[LANES];  // long sums lose less when each batch is summed apart
         EACH(i, BATCH) {
             const Index tap = ((step + i) * GRID_Z + part) * TEAM + MEMBER;
-            const bool spare = !EVEN && tap >= TAPS;
+            const bool spare = (Index)(LAST_BATCH + i + 1) * GRID_Z * TEAM > TAPS && tap >= TAPS;
             acc cells[RUN * LANES];
             LOAD_VECTOR(x, offset_of(spare ? 0 : tap, TAP_RANK, taps, tap_strides), RUN * LANES, cells);
             EACH(v, RUN * LANES) if (IS_FIRST) cells[v] = term(cells[v]);
@@ -53,7 +53,6 @@ KERNEL {
         EACH(v, LANES) total[v] = STEPS == BATCH ? batch[v] : combine(total[v], batch[v]);
     }
 
-    // Not a loop, since PoCL miscompiles branches between barriers inside one.
 #if TEAM > 1
     gather(at, results, total, TEAM);
 #endif

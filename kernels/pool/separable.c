@@ -2,6 +2,7 @@
 // column, then each folds a strip along one row of those results. The work per output does not grow with the window.
 // A tile is TILE_PLANES planes of TILE_ROWS x TILE_COLUMNS outputs, each TILE_VECTORS vectors of LANES channels.
 // Where a tile is one flat stretch of memory it comes and goes through `stage`, in wide accesses even for odd widths.
+// Other channels-first tiles leave through `turn`, so that neighbouring threads write neighbouring cells.
 
 #include "pool/fold.h"
 #include "pool/axis.h"
@@ -24,12 +25,10 @@
 #else
 #define input_space DEVICE
 #endif
-#if STAGED_OUT
+#if STAGED_OUT || TURNED
 #define output_space SHARED
-#define OUTPUT_ORIGIN (stage + skew(target))
 #else
 #define output_space DEVICE
-#define OUTPUT_ORIGIN (y + target)
 #endif
 
 typedef struct { Index outer, plane, row, column, vector; } Strides;
@@ -53,7 +52,8 @@ KERNEL {
     const Index vectors = VECTORS % TILE_VECTORS ? LESSER(TILE_VECTORS, VECTORS - vector0) : TILE_VECTORS;
     const Index rows = h.out % TILE_ROWS ? LESSER(TILE_ROWS, h.out - top) : TILE_ROWS;
     const Index source = (Index)tile * from.outer + plane0 * from.plane + vector0 * from.vector;
-    const Index target = (Index)tile * to.outer + plane0 * to.plane + vector0 * to.vector + top * to.row;
+    const Index target = (Index)tile * to.outer + plane0 * to.plane + vector0 * to.vector + top * to.row
+                       + left * to.column;
     const Index column0 = TILE_COLUMNS < w.out ? start_of(w, left) : 0;
 
 #if STAGED_IN
@@ -82,15 +82,26 @@ KERNEL {
     }
     BARRIER();
 
+#if TURNED
+    const Strides put = {0, TILE_ROWS * (TILE_COLUMNS | 1), TILE_COLUMNS | 1, 1, 0};
+    SHARED y_t *results = turn;
+#elif STAGED_OUT
+    const Strides put = to;
+    SHARED y_t *results = stage + skew(target);
+#else
+    const Strides put = to;
+    DEVICE y_t *results = y + target;
+#endif
+
     for (int job = at.lane; job < ALONG_JOBS; job += THREADS) {
         Count digits = (Count)job;
         const Index vector = take(&digits, TILE_VECTORS), row = take(&digits, TILE_ROWS);
         const Index plane = take(&digits, TILE_PLANES);
         const Index first = left + (COLUMN_STRIPS > 1 ? (Index)digits * W_STRIP : 0);
         if (plane >= planes || vector >= vectors || row >= rows || first >= w.out) continue;
-        const Index line = plane * to.plane + row * to.row + first * to.column + vector * to.vector;
         const Index column = start_of(w, first) - column0;
-        output_space output_t *output = OUTPUT_ORIGIN + line;
+        output_space output_t *output = results + (plane * put.plane + row * put.row + vector * put.vector);
+        output += (first - left) * put.column;
         const Divisor down = divisor_of(counted_taps(h, top + row));
         acc cells[W_SPAN][LANES], strip[W_STRIP][LANES];
         EACH(t, W_SPAN)
@@ -98,12 +109,21 @@ KERNEL {
         EACH(v, LANES) SLIDE(W, is_padding(w, first, t) ? NEUTRAL : cells[t][v], strip[o][v])
         EACH(o, W_STRIP) if (has_output(w, first, o)) {
             EACH(v, LANES) strip[o][v] = finish(strip[o][v], times(down, divisor_at(w, first, o)));
-            STORE_VECTOR(output, o * to.column, LANES, strip[o]);
+            STORE_VECTOR(output, o * put.column, LANES, strip[o]);
         }
     }
 
 #if STAGED_OUT
     BARRIER();
     stage_out(y, stage, target, (int)((planes - 1) * to.plane + rows * to.row), at.lane);
+#elif TURNED
+    BARRIER();
+    for (int job = at.lane; job < TILE_PLANES * TILE_ROWS * TILE_COLUMNS; job += THREADS) {
+        Count digits = (Count)job;
+        const Index column = take(&digits, TILE_COLUMNS), row = take(&digits, TILE_ROWS), plane = (Index)digits;
+        if (plane >= planes || row >= rows || left + column >= w.out) continue;
+        const y_t result = turn[plane * put.plane + row * put.row + column];
+        y[target + plane * to.plane + row * to.row + column * to.column] = result;
+    }
 #endif
 }

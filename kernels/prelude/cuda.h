@@ -31,10 +31,10 @@ typedef unsigned long long u64;
 #define GROUP_ID blockIdx.x
 #define LANE_ID threadIdx.x
 
-// From Hopper on, a graph starts a kernel while the one before it still runs, and the kernel waits here for its inputs.
+// From Hopper on, a graph starts a kernel while the one before it is ending, and the kernel waits here for its inputs.
 // The buffers are not __restrict__, since that would let the compiler move their loads above the wait.
 #if __CUDA_ARCH__ >= 900
-#define PROLOGUE asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#define PROLOGUE asm volatile("griddepcontrol.wait;" ::: "memory");
 #else
 #define PROLOGUE
 #endif

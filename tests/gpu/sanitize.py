@@ -1,6 +1,6 @@
 """Runs the pooling and copying kernels on buffers with no slack, for `compute-sanitizer python -m tests.gpu.sanitize`.
 
-With `--planted` it runs one kernel that reads past its input instead, which memcheck must report.
+With `--planted` it runs one kernel that writes past its output instead, which memcheck must report.
 """
 
 import itertools
@@ -45,7 +45,7 @@ def main():
     device = find_device("cuda")
     if "--planted" in sys.argv:
         task, name = examples()["copy"][1], "copy/direct.c"
-        edits = {name: kernel_files()[name].replace("VECTORS - 1", "VECTORS")}
+        edits = {name: kernel_files()[name].replace("vector < VECTORS", "vector <= VECTORS")}
         kernels = [device.build(task, device.knobs(task), edits=edits)]
     else:
         kernels = device.compile_all(list(requests(device)))

@@ -16,7 +16,7 @@ from tractlab.device.base import Address, Call, Slot
 from tractlab.device.check import Problem
 from tractlab.device.gpu.device import GpuDevice
 from tractlab.device.gpu.driver import Limits
-from tractlab.device.gpu.source import kernel_files
+from tractlab.device.gpu.source import kernel_files, origin
 from tractlab.device.gpu.standin import record_soon
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.tasks.copy import Copy
@@ -99,6 +99,12 @@ def test_calls_wait_through_those_with_nothing_to_write():
     calls = [(full, ()), (full, ()), (empty, (0,)), (full, (2,)), (full, None)]
     dispatches = device.record([Call(kernel, here, after) for kernel, after in calls])
     assert [dispatch.after for dispatch in dispatches] == [(), (), (0,), (1, 2)]
+
+
+def test_a_line_of_a_source_is_traced_to_its_file():
+    source = paper_device().source(POOL, {"strategy": "tract", "threadgroup": (32, 1, 1)})
+    lines = [text.split("\n").index("KERNEL {") + 1 for text in (source, kernel_files()["pool/direct.c"])]
+    assert origin(source, lines[0]) == f"pool/direct.c:{lines[1]}"
 
 
 def test_an_edited_kernel_runs_and_its_errors_name_its_lines(gpu):

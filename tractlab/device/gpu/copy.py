@@ -25,7 +25,7 @@ from tractlab.tasks.copy import Copy
 
 _OUTPUTS = (1, 2, 4, 8)
 _BLOCK = 2048
-"""The elements that one threadgroup transposes."""
+"""The elements that one threadgroup transposes, or half of them in a large tensor."""
 
 
 def _merged(task: Copy) -> tuple[View, View]:
@@ -87,8 +87,10 @@ def _launches(task: Copy, knobs: Knobs, limits: Limits) -> Sequence[Launch]:
 
     axis = _row_axis(x) or 0
     rows, columns = x.shape[axis], x.shape[-1]
-    block_columns = min(power_of_two(columns), _BLOCK // min(32, power_of_two(rows)))
-    block_rows = min(power_of_two(rows), _BLOCK // block_columns)
+    # A short axis is taken whole, and a long one in a power of two.
+    cells = _BLOCK if y.size < _BLOCK * 16 * limits.compute_units or y.dtype.itemsize > 4 else 2 * _BLOCK
+    block_columns = min(columns, power_of_two(cells // min(64, rows) + 1) // 2)
+    block_rows = min(rows, power_of_two(cells // block_columns + 1) // 2)
     others = [other for other in range(x.rank - 1) if other != axis]
     defines = {
         "ROWS": rows,
@@ -99,14 +101,14 @@ def _launches(task: Copy, knobs: Knobs, limits: Limits) -> Sequence[Launch]:
         "X_COLUMN": x.strides[-1],
         "Y_ROW": y.strides[axis],
         "Y_COLUMN": y.strides[-1],
-        "PITCH": block_columns + 1,
+        "PITCH": block_columns | 1,
         "RANK": len(others) + 1,
         "SIZES": (1, *(x.shape[other] for other in others)),
         "X_STRIDES": (0, *(x.strides[other] for other in others)),
         "Y_STRIDES": (0, *(y.strides[other] for other in others)),
     }
     blocks = ceil_div(rows, block_rows) * ceil_div(columns, block_columns) * (y.size // (rows * columns))
-    shared = {"block": Shared(y.dtype, block_rows * (block_columns + 1))}
+    shared = {"block": Shared(y.dtype, block_rows * (block_columns | 1))}
     return [
         Launch("copy/transpose.c", (blocks * threads, 1, 1), (threads, 1, 1), buffers, defines | _real(x, y), shared)
     ]

@@ -1,8 +1,10 @@
 """The OpenCL driver. On PoCL it runs the GPU kernels, barriers included, on a machine with no GPU."""
 
 import os
+import re
 import struct
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -12,6 +14,7 @@ from tractlab.core.view import Array
 from tractlab.device.base import Address, Buffer, Device, Program, Slot
 from tractlab.device.gpu.device import GpuDevice
 from tractlab.device.gpu.driver import ENTRY_POINT, Dispatch, Function, Limits
+from tractlab.device.gpu.source import origin
 
 try:
     import pyopencl as cl
@@ -69,6 +72,8 @@ class OpenCL:
             max_buffer_bytes=device.max_mem_alloc_size,
             float64="cl_khr_fp64" in device.extensions,
         )
+        exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if exact else ["-w"]
         self._device = device
         self._queue: Any = None
         self._opening = threading.Lock()
@@ -78,6 +83,8 @@ class OpenCL:
         """Made on first use, since listing a device should take none of its memory."""
         with self._opening, self.errors():
             if self._queue is None:
+                # Some drivers log a line for every kernel, which pyopencl turns into a warning.
+                warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
                 profiling = cl.command_queue_properties.PROFILING_ENABLE
                 self._queue = cl.CommandQueue(cl.Context([self._device]), properties=profiling)
             return self._queue
@@ -106,9 +113,11 @@ class OpenCL:
     def compile(self, source: str, threads: int) -> Function:
         context = self.queue.context
         try:
-            program = cl.Program(context, source).build(["-w"])
+            program = cl.Program(context, source).build(self._options)
         except cl.Error as error:
-            raise CompileError(f"{self.name} could not compile a kernel: {error}") from None
+            log = str(error).partition(">:\n")[2].partition("\n(options:")[0].strip() or str(error)
+            log = re.sub(r"<kernel>:(\d+)", lambda place: origin(source, int(place[1])), log)
+            raise CompileError(f"{self.name} could not compile a kernel:\n{log}") from None
         return cl.Kernel(program, ENTRY_POINT), threading.Lock()
 
     def record(self, dispatches: Sequence[Dispatch]) -> Program:

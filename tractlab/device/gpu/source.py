@@ -25,6 +25,7 @@ KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.
 NARROW_REACH = 2**30
 """Below this many elements offsets are 32-bit, with room for a kernel to compute some that it never reads."""
 _INCLUDE = re.compile(r'\s*#\s*include\s+"(.+)"\s*')
+_LINE = re.compile(r'#line (\d+) "(.+)"')
 _SPELLINGS = {
     "add": "{} + {}",
     "sub": "{} - {}",
@@ -90,6 +91,14 @@ def assemble(task: Task, launch: Launch, prelude: str, edits: Edits | None = Non
             *_entry_point(launch, {name: const + kind for name, (kind, _, const) in arrays.items()}),
         )
     )
+
+
+def origin(source: str, line: int) -> str:
+    """`file:line` for a line of a whole source, for compilers whose messages ignore `#line`."""
+    for back, text in enumerate(reversed(source.split("\n")[: line - 1])):
+        if mark := _LINE.fullmatch(text):
+            return f"{mark[2]}:{int(mark[1]) + back}"
+    return f"defines:{line}"
 
 
 def type_name(dtype: Any) -> str:

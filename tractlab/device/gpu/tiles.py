@@ -17,7 +17,7 @@ def fitted_tile(grid: Triple, threads: int, limits: Limits, widest: int | None =
     A launch is flat, so a tile as wide as an odd grid wastes nothing.
     """
     threads = min(threads, limits.max_threads)
-    most = min(threads * 3 // 2, limits.max_threads)
+    most = min(threads * 2, limits.max_threads)
     gx, gy, gz = (max(1, size) for size in grid)
 
     def sides(size: int, room: int) -> set[int]:
@@ -31,7 +31,7 @@ def fitted_tile(grid: Triple, threads: int, limits: Limits, widest: int | None =
         # A row of the tile that is neither the grid's nor a power of two starts in the middle of a cache line.
         ragged = tile[0] < gx and tile[0] & (tile[0] - 1) and tile[0] % SIMD
         narrow = math.log2(min(gx, widest or most, threads) / tile[0])
-        return run + 0.1 * abs(math.log2(count / threads)) + 0.1 * bool(ragged) + 0.05 * max(0, narrow)
+        return run + 0.08 * abs(math.log2(count / threads)) + 0.1 * bool(ragged) + 0.1 * max(0, narrow)
 
     tiles = [
         (x, y, z)

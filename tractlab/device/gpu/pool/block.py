@@ -42,15 +42,17 @@ def _rule(pool: Geometry) -> dict[str, int]:
     """A block pays where windows overlap most, or where loads are too narrow for a few to fill the bus."""
     _, h, w = pool.axes
     vector, size = widest(pool), pool.x.dtype.itemsize
-    rows = max(min(4, 8 // (vector * size)), 1 if h.stride > 1 or h.kernel == 1 else 2 if h.kernel == 2 else 4)
-    columns = 1
+    load = vector * size
+    rows, columns = 4 if load <= 4 else 1 if pool.channels_last else 2, 1
+    if h.stride == 1 and h.kernel > 1:
+        rows = max(rows, 2 if h.kernel == 2 else 4)
     if pool.channels_last and w.stride == 1 and w.kernel > 2:
-        rows, columns = (2 if vector * size == ALIGN else 4), (2 if w.kernel < 5 or vector * size > 4 else 4)
+        rows, columns = min(rows, 3 if load == ALIGN else 4), 2
     knobs = {"vector": vector, "outputs": rows, "columns": columns}
     # Small work is spread over more threads, as is a block that would not fit in registers.
     least = {"vector": max(1, 8 // size) if pool.channels_last else vector, "columns": 1, "outputs": 1}
-    for name in "vector", "columns", "outputs":
-        while knobs[name] > least[name] and (_threads(pool, knobs) < pool.crowd or _cells(pool, knobs) > _MOST_CELLS):
+    for name, crowd in ("vector", pool.crowd), ("columns", pool.crowd), ("outputs", pool.crowd // 4):
+        while knobs[name] > least[name] and (_threads(pool, knobs) < crowd or _cells(pool, knobs) > _MOST_CELLS):
             knobs[name] //= 2
     while _cells(pool, knobs) > 2 * _MOST_CELLS:
         knobs["vector"] //= 2
@@ -72,7 +74,8 @@ def _knobs(pool: Geometry, given: Knobs) -> Knobs:
     check_unrolled(_cells(pool, knobs))
     grid = pool.grid(*_shape(pool, knobs)[:3])
     # A tile of few channels and many neighbouring cells finds their shared input in the cache.
-    across = _TILE_BYTES // (knobs["vector"] * pool.x.dtype.itemsize) if pool.channels_last else None
+    few = _TILE_BYTES // (knobs["vector"] * pool.x.dtype.itemsize)
+    across = few if pool.channels_last and grid[0] % (few // 2) == 0 else None
     return {"threadgroup": given.get("threadgroup") or fitted_tile(grid, 128, pool.limits, across), **knobs}
 
 

@@ -70,9 +70,14 @@ def _knobs(pool: Geometry, given: Knobs) -> Knobs:
         vector = min(vector, max(1, (8 if pool.x.nbytes > 64 * pool.crowd else 4) // size))
     vector = choose(given, "vector", halvings(_widest(pool)), vector)
     outputs, taps = _counts(pool, vector)
-    team = power_of_two(min(ceil_div(taps, 2), max(ceil_div(pool.crowd, outputs), ceil_div(taps, 16))))
-    threads = min(256 if team < 32 or not pool.channels_last else 512, power_of_two(pool.limits.max_threads + 1) // 2)
-    team = min(team, threads // min(16, power_of_two(pool.y.shape[1] // vector)) if pool.channels_last else threads)
+    team = power_of_two(min(ceil_div(taps, 2), max(4, ceil_div(pool.crowd, outputs), ceil_div(taps, 12))))
+    threads, side_by_side = 256, 1
+    if pool.channels_last:
+        # Teams side by side read whole cache lines, but there must be threadgroups for every core.
+        wide = 16 if outputs >= 32 * pool.limits.compute_units else 8
+        threads, side_by_side = 256 if team < 32 else 512, min(wide, power_of_two(pool.y.shape[1] // vector))
+    threads = min(threads, power_of_two(pool.limits.max_threads + 1) // 2)
+    team = min(team, threads // side_by_side)
     return {"threadgroup": given.get("threadgroup", _tile(pool, team, threads // team)), "vector": vector}
 
 
@@ -88,10 +93,10 @@ def _launches(pool: Geometry, knobs: Knobs) -> Sequence[Launch]:
     outputs, taps = _counts(pool, vector)
     team = tile[1 if pool.channels_last else 0]
     # Too few teams leave the device idle. Then each window is cut into parts, if those are still worth a launch.
-    parts = min(2 * pool.crowd // (outputs * team), taps // (8 * team))
+    parts = min(3 * pool.crowd // (outputs * team), taps // (16 * team))
     pool, lanes = pool.packed(vector if pool.channels_last else 1)
     whole, run = _reduction(pool), 1 if pool.channels_last else vector
-    if parts < 4:
+    if parts < 2 or taps < 64 * team:
         return [_launch(pool, whole, tile, pool.buffers, lanes, run, 1)]
     partial = View.dense(pool.accumulator, whole.y.shape)
     scratch = Scratch(partial.dtype, parts * partial.size)

@@ -42,7 +42,11 @@ class Geometry:
             )
 
         d, h, w = (*[Axis.unit()] * missing, *task.window)
-        return cls(task, limits, (d, h, w), padded(task.x), padded(task.y), task.indices and padded(task.indices))
+        x, y = padded(task.x), padded(task.y)
+        if missing == 2 and not task.channels_last and not task.indices:
+            # With its channels for rows, a 1-D pool gets the blocks and tiles of a 2-D one.
+            h, x, y = Axis.unit(x.shape[1]), x.transposed((0, 3, 2, 1, 4)), y.transposed((0, 3, 2, 1, 4))
+        return cls(task, limits, (d, h, w), x, y, task.indices and padded(task.indices))
 
     @property
     def channels_last(self) -> bool:

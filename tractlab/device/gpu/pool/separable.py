@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tractlab.core.view import ALIGN, View
 from tractlab.device.base import Knobs
@@ -55,15 +56,21 @@ def _knobs(pool: Geometry, given: Knobs) -> Knobs:
     (_, h, w), vectors, size = pool.axes, _vectors(pool), pool.x.dtype.itemsize
     vector = min(vectors[-1], max(1, 8 // size)) if pool.channels_last else vectors[-1]
     # Long strips share the most work, but small work needs short ones to reach every core.
-    strips = pool.x.size // (vector if pool.channels_last else 1) // (h.stride * pool.crowd)
-    longest = min(strips, 24 if h.stride == 1 else 64 // (size * h.stride))
+    spread = 2 * pool.x.size // (vector if pool.channels_last else 1) // (h.stride * pool.crowd)
+    whole = h.stride == 1 and not pool.channels_last and span(h, h.out) <= 56
+    longest = min(spread, 40 if whole else 24 if h.stride == 1 else max(8, 96 // (size * h.stride)))
     strip = max((strip for strip in _STRIPS if strip <= longest), default=0)
-    threads = 256 if pool.channels_last or w.size > 64 else 128
-    return {
-        "threadgroup": given.get("threadgroup", (min(threads, pool.limits.max_threads), 1, 1)),
-        "vector": choose(given, "vector", vectors, vector),
-        "outputs": choose(given, "outputs", _STRIPS, max(4, strip)),
-    }
+    vector, strip = choose(given, "vector", vectors, vector), choose(given, "outputs", _STRIPS, max(4, strip))
+    counts = [256] if pool.channels_last or w.size > 192 else [128, 160, 96, 192]
+
+    def idleness(threads: int) -> float:
+        """The threads per job of the first pass. Nearly as busy as the first choice is not worth a change."""
+        tile: Any = _tiled(pool, vector, threads, threads, strip).defines
+        jobs = tile["TILE_PLANES"] * ceil_div(tile["TILE_ROWS"], tile["H_STRIP"]) * tile["INPUT_COLUMNS"]
+        return float(round_up(jobs, threads) / jobs + 0.1 * (threads != counts[0]))
+
+    threads = min(min(counts, key=idleness), pool.limits.max_threads)
+    return {"threadgroup": given.get("threadgroup", (threads, 1, 1)), "vector": vector, "outputs": strip}
 
 
 def _space(pool: Geometry) -> Space:
@@ -91,13 +98,14 @@ def _tiled(pool: Geometry, vector: int, threads: int, jobs: int, strip: int) -> 
 
     # The first pass has one job per plane, strip of rows, input column and vector.
     tile_vectors = min(vectors, max(1, _SECTOR // (lanes * x.dtype.itemsize)))
+    tile_vectors = vectors if vectors < 3 * tile_vectors and vectors % tile_vectors else tile_vectors
     room = max(jobs // tile_vectors * (1 if pool.channels_last else 2), 2 * w.extent)
     tile_columns, input_columns = w.out, w.size
     if w.size > room:
         strips = even_strip(ceil_div(w.out, columns), max(1, (room - w.extent + w.stride) // (columns * w.stride)))
         tile_columns = min(w.out, strips * columns)
         input_columns = span(w, tile_columns) if tile_columns < w.out else w.size
-    tile_vectors = min(vectors, max(tile_vectors, power_of_two(jobs // input_columns + 1) // 2))
+    tile_vectors = even_strip(vectors, max(tile_vectors, power_of_two(jobs // input_columns + 1) // 2))
     strips = max(1, jobs // (input_columns * tile_vectors))
     tile_rows = min(h.out, even_strip(ceil_div(h.out, rows), strips) * rows)
     tile_planes = min(planes, max(1, strips // ceil_div(h.out, rows)))
@@ -113,6 +121,8 @@ def _tiled(pool: Geometry, vector: int, threads: int, jobs: int, strip: int) -> 
     most_out = tile_planes * tile_rows * w.out if staged_out else 1
     if staged_in or staged_out:
         shared["stage"] = Shared(x.dtype, max(most_in, most_out) + ALIGN // x.dtype.itemsize)
+    if turned := not pool.channels_last and not staged_out:
+        shared["turn"] = Shared(y.dtype, tile_planes * tile_rows * (tile_columns | 1))
 
     defines = pool.defines(lanes) | pool.axis_defines(rows, columns)
     defines |= {
@@ -128,6 +138,7 @@ def _tiled(pool: Geometry, vector: int, threads: int, jobs: int, strip: int) -> 
         "PITCH": pitch,
         "STAGED_IN": staged_in,
         "STAGED_OUT": staged_out,
+        "TURNED": turned,
         "MOST_STAGED_IN": most_in,
         "MOST_STAGED_OUT": most_out,
     }
