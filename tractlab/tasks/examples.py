@@ -79,7 +79,8 @@ def _pool(kind: Kind, dtype: DTypeLike, shape: Shape, order: Sequence[int] | Non
 
 def _pools() -> list[Task]:
     shape = (2, 8, 9, 11)
-    halving, same, whole = (Window.resolve(shape[2:], *spec) for spec in [(3, 2), (3, 1, 1), (shape[2:],)])
+    sizes = shape[2:]
+    halving, same, whole = Window.resolve(sizes, 3, 2), Window.resolve(sizes, 3, 1, 1), Window.resolve(sizes, sizes)
     indexed = _pool("max", "float32", shape, None, halving)
     return [
         _pool("max", "float32", shape, _LAST, halving),

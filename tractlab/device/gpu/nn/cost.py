@@ -73,7 +73,7 @@ def _step(tilings: Tiling, sizes: Sizes, resident: Whole, costs: Costs) -> Whole
     (rows, columns, terms), warps, tensor = tilings.block, tilings.threads / 32, sizes.cell == 2
     work = tilings.rows * tilings.columns * tilings.depth * np.where(tensor, costs.tensor / 64, costs.fma)
     reads = tilings.depth * (tilings.rows + tilings.columns) / np.where(tensor, 48, 4)
-    x_copies, w_copies = rows * terms / sizes.x_vector, columns * terms * sizes.cell / 16
+    x_copies, w_copies = rows * terms / sizes.x_vector, columns * terms / sizes.w_vector
     copies = np.ceil(x_copies / tilings.threads) + np.ceil(w_copies / tilings.threads)
     lines = rows * np.ceil(terms * sizes.cell / 128) + terms * np.ceil(columns * sizes.cell / 128)
 

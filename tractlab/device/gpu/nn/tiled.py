@@ -37,7 +37,8 @@ class Product:
         halves = limits.cuda_arch >= AMPERE and self.w.dtype == y.dtype == np.float16
         cell = 2 if halves else real_type(self.x, self.w, y).itemsize
         rows = math.prod(y.shape[:-1]) // max(1, groups)
-        return Sizes(groups, rows, y.shape[-1], self.w.shape[-2], cell, widest_vector([self.x], -1))
+        vectors = widest_vector([self.x], -1), widest_vector([self.w], -1)
+        return Sizes(groups, rows, y.shape[-1], self.w.shape[-2], cell, *vectors)
 
 
 def window_defines(window: Window) -> dict[str, Define]:
@@ -70,7 +71,7 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
     sizes, x, w = product.sizes(limits), product.x, product.w
     (rows, columns, terms), steps = tiling.block, tiling.steps(sizes.terms)
     staged = min(tiling.stages, steps) * tiling.stage_bytes(sizes.cell)
-    pass_rows, w_vector = int(tiling.pass_rows(sizes.cell, limits)), widest_vector([w], -1)
+    pass_rows = int(tiling.pass_rows(sizes.cell, limits))
     asynchronous = limits.cuda_arch >= AMPERE
     # Threads lie along the terms where those are contiguous, and mostly down the rows where they are not.
     across = math.gcd(terms // sizes.x_vector, tiling.threads)
@@ -100,8 +101,8 @@ def _multiply(product: Product, output: Output, tiling: Tiling, limits: Limits) 
         "W_TERM": w.strides[-2],
         "W_COLUMN": w.strides[-1],
         "W_COLUMNS": w.shape[-1],
-        "W_VECTOR": w_vector,
-        "W_ACROSS": _across(columns // w_vector, tiling.threads),
+        "W_VECTOR": sizes.w_vector,
+        "W_ACROSS": _across(columns // sizes.w_vector, tiling.threads),
         "Y_ACROSS": _across(columns // output.vector, tiling.threads),
         **layout("x_row", part_of(x, slice(-3))),
         **layout("x_term", part_of(x, slice(-3, None))),

@@ -33,7 +33,8 @@ class Sizes(NamedTuple):
     cell: int
     """The bytes of a staged element. Halves are staged only for tensor cores."""
     x_vector: int
-    """The terms that one copy moves."""
+    w_vector: int
+    """The terms of x, and the columns of w, that one copy moves."""
 
 
 @dataclass(frozen=True)
