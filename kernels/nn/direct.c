@@ -33,7 +33,8 @@ KERNEL {
         UNROLL_FEW for (Index input = 0; input < GROUP_INPUTS; input++) {
             EACH_COLUMN {
                 real weights[VECTOR];
-                LOAD_VECTOR(w, ((row * KERNEL_WIDTH + column) * GROUP_INPUTS + input) * CHANNELS + channel, VECTOR, weights);
+                const Index term = (row * KERNEL_WIDTH + column) * GROUP_INPUTS + input;
+                LOAD_VECTOR(w, term * CHANNELS + channel, VECTOR, weights);
                 EACH(p, PIXELS) {
                     const Index across = left + (p * (Index)STRIDE_WIDTH + column * (Index)DILATION_WIDTH);
                     const Index kept_across = CLAMP(across, 0, IN_WIDTH - 1);
@@ -52,6 +53,7 @@ KERNEL {
     }
     EACH(p, PIXELS) EVALUATE((Index)line * OUT_WIDTH + LESSER(first + p, OUT_WIDTH - 1), channel, sums[p]);
     EACH(p, PIXELS) {
-        if (OUT_WIDTH % PIXELS == 0 || first + p < OUT_WIDTH) EMIT((Index)line * OUT_WIDTH + first + p, channel, sums[p]);
+        if (OUT_WIDTH % PIXELS == 0 || first + p < OUT_WIDTH)
+            EMIT((Index)line * OUT_WIDTH + first + p, channel, sums[p]);
     }
 }

@@ -19,7 +19,8 @@ template <int BYTES> FUNCTION void start_copy(void *to, const void *from, bool v
     if constexpr (BYTES == 16)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(from), "r"(wanted));
     else if constexpr (BYTES == 8 || BYTES == 4)
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(target), "l"(from), "r"(wanted), "n"(BYTES));
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+            ::"r"(target), "l"(from), "r"(wanted), "n"(BYTES));
 }
 
 #define STAGE(tile, place, buffer, offset, count, valid) do { \

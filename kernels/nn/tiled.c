@@ -9,6 +9,7 @@
 #include "nn/staging.h"
 #include "nn/matrix.h"
 
+// `corner` points into w, so that the copies below it differ only by constants.
 #define corner_t w_t
 #define corner_space DEVICE
 
@@ -25,6 +26,7 @@
 
 // Threads share out a tile in rows of `across` threads: each takes TURNS of its rows, and some vectors of each.
 #define TURNS(height, across) CEIL_DIV(height, THREADS / (across))
+#define X_TURNS TURNS(BLOCK_ROWS, X_ACROSS)
 #define OWN_ROW(turn, across) ((int)(member / (across)) + (turn) * (THREADS / (across)))
 #define EACH_OWN_ROW(row, turn, height, across) \
     UNROLL for (int turn = 0, row = OWN_ROW(0, across); turn < TURNS(height, across); row = OWN_ROW(++turn, across)) \
@@ -41,13 +43,15 @@
     PREFETCH_ROW(name, start_); }
 
 KERNEL {
-    const Index group = GROUPS > 1 ? (Index)((Count)at.gz / PARTS) : 0, part = PARTS > 1 ? (Index)((Count)at.gz % PARTS) : 0;
+    const Index group = GROUPS > 1 ? (Index)((Count)at.gz / PARTS) : 0;
+    const Index part = PARTS > 1 ? (Index)((Count)at.gz % PARTS) : 0;
     const Index top = at.gy * BLOCK_ROWS, left = at.gx * BLOCK_COLUMNS;
     const u32 member = (u32)at.lane, lane = member % 32, team = member / 32;
     const u32 team_row = team / (TILE_X / 4) % (TILE_Y / 8) * 8, team_column = team % (TILE_X / 4) * 4 * THREAD_COLUMNS;
 
-    Index starts[TURNS(BLOCK_ROWS, X_ACROSS)], downs[TURNS(BLOCK_ROWS, X_ACROSS)], acrosses[TURNS(BLOCK_ROWS, X_ACROSS)];
-    EACH(turn, TURNS(BLOCK_ROWS, X_ACROSS)) {
+    // A thread stages the same rows of x at every step: here is where each one's window begins.
+    Index starts[X_TURNS], downs[X_TURNS], acrosses[X_TURNS];
+    EACH(turn, X_TURNS) {
         const Index row = LESSER(top + OWN_ROW(turn, X_ACROSS), ROWS - 1);
         OFFSET(start, x_row, group * ROWS + row);
         starts[turn] = start + X_ORIGIN;
@@ -57,9 +61,9 @@ KERNEL {
     OFFSET(w_start, w_group, group);
 #if PREFETCH_WEIGHTS
     // The threadgroups that share these columns share the work of bringing them into the cache.
-    const Index end = LESSER((part + 1) * STEPS * BLOCK_TERMS, TERMS);
+    const Index end = LESSER((part + 1) * STEPS * BLOCK_TERMS, TERMS), sharers = CEIL_DIV(ROWS, BLOCK_ROWS) * THREADS;
     _Pragma("unroll 1")
-    for (Index k = part * STEPS * BLOCK_TERMS + at.gy * THREADS + at.lane; k < end; k += CEIL_DIV(ROWS, BLOCK_ROWS) * THREADS)
+    for (Index k = part * STEPS * BLOCK_TERMS + at.gy * THREADS + at.lane; k < end; k += sharers)
         PREFETCH_ROW(w, w_start + k * W_TERM);
 #endif
     EACH_OWN_ROW(m, turn, BLOCK_ROWS, 1) { EACH_OPERAND(PREFETCH_OPERAND) }
@@ -120,6 +124,7 @@ KERNEL {
         BARRIER();
         EACH_OWN_VECTOR(n, BLOCK_COLUMNS, VECTOR, Y_ACROSS) {
             const Index first = top + done * TILE_Y, matrix = (part * GROUPS + group) * ROWS;
+            const Index column = KEPT_COLUMN(left + n, COLUMNS - VECTOR);
             real totals[TURNS(PASS_HEIGHT, Y_ACROSS)][VECTOR], values[VECTOR];
             EACH_OWN_ROW(m, turn, PASS_HEIGHT, Y_ACROSS) {
                 LOAD_VECTOR(tiles, m * SUM_PITCH + n, VECTOR, totals[turn]);
@@ -127,11 +132,12 @@ KERNEL {
                     LOAD_VECTOR(tiles, ((layer + 1) * PASS_HEIGHT + m) * SUM_PITCH + n, VECTOR, values);
                     EACH(v, VECTOR) totals[turn][v] += values[v];
                 }
-                EVALUATE(matrix + KEPT_ROW(first + m), KEPT_COLUMN(left + n, COLUMNS - VECTOR), totals[turn]);
+                EVALUATE(matrix + KEPT_ROW(first + m), column, totals[turn]);
             }
             EACH_OWN_ROW(m, turn, PASS_HEIGHT, Y_ACROSS) {
-                const bool inside = KEPT_ROW(first + m) == first + m && KEPT_COLUMN(left + n, COLUMNS - VECTOR) == left + n;
-                if (inside && (count == PASS_ROWS || m < count * TILE_Y)) EMIT(matrix + first + m, left + n, totals[turn]);
+                const bool inside = KEPT_ROW(first + m) == first + m && column == left + n;
+                if (inside && (count == PASS_ROWS || m < count * TILE_Y))
+                    EMIT(matrix + first + m, column, totals[turn]);
             }
         }
     }
