@@ -2,11 +2,20 @@
 
 from collections import Counter
 
+import onnx
+
 from tests import fuzz
 
 
 def test_the_onnx_originals_run():
     assert {fuzz.attempt(data) for data in fuzz.originals()[0]} == {"result"}
+
+
+def test_a_subgraph_on_an_op_that_takes_none_is_refused():
+    for op in ("Neg", "Mystery"):
+        model = onnx.ModelProto.FromString(fuzz.originals()[0][4])
+        model.graph.node[0].op_type = op
+        assert fuzz.attempt(model.SerializeToString()) == "refused"
 
 
 def test_mutated_models_give_a_result_or_a_refusal():

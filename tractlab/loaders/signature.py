@@ -32,7 +32,11 @@ def check_signature(node: Node, schema: onnx.defs.OpSchema) -> None:
             formal = formals[min(index, len(formals) - 1)]
             if enum_name(formal.option) in (("Single", "Variadic") if role == "input" else ("Single",)):
                 raise ModelError(f"its {role} {formal.name} is required")
-    for name, declared in schema.attributes.items():
+    attributes = schema.attributes
+    for name, value in node.attributes.items():
+        if isinstance(value, Graph) and name not in attributes:
+            raise ModelError(f"{node.op} takes no subgraph {name!r}")
+    for name, declared in attributes.items():
         if name in node.attributes and not _is_kind(node.attributes[name], enum_name(declared.type)):
             raise ModelError(
                 f"attribute {name!r} must be of type {enum_name(declared.type)}, got {node.attributes[name]!r:.80}"

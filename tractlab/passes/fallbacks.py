@@ -17,6 +17,7 @@ from typing import Any
 from tractlab.core.errors import UnsupportedError, blame
 from tractlab.core.graph import DOMAIN, Graph, Node
 from tractlab.core.view import Array
+from tractlab.device.library import obstacle
 from tractlab.ops import axes
 from tractlab.ops.base import Site, UnboundError
 from tractlab.ops.registry import dry_run, insists, rule
@@ -76,7 +77,7 @@ def runner_kind(node: Node, graph: Graph) -> str:
     if insists(Site.of(node, graph)):
         return "Reference"
     ours = not node.domain and any(_holds_insisting(body, graph.constants) for body in node.subgraphs)
-    return "Control" if ours else "Library"
+    return "Control" if ours and not obstacle(node, graph) else "Library"
 
 
 def _holds_insisting(body: Graph, outer: Mapping[str, Array]) -> bool:

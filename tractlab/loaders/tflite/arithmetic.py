@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tractlab.core.errors import UnsupportedError
+from tractlab.core.errors import ModelError, UnsupportedError
 from tractlab.loaders.tflite.call import Call, Rule, longs
 
 _SAME = {
@@ -105,6 +105,8 @@ def dequantize(call: Call) -> str:
 def rfft2d(call: Call) -> str:
     """ONNX has no complex tensors, so a spectrum gets a last axis that holds the real and the imaginary part."""
     rank, (height, width) = call.rank(), call.ints(1)
+    if min(height, width) < 1 or (height * width).bit_count() != 1:
+        raise ModelError(f"its lengths must be powers of two, got {height} and {width}")
     x = call.emit("Unsqueeze", call.x(), longs([rank]))
     y = call.emit("DFT", x, longs(width), longs(rank - 1), onesided=1)
     return y if height == call.tensor().signature[-2] == 1 else call.emit("DFT", y, longs(height), longs(rank - 2))
