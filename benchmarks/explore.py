@@ -7,13 +7,19 @@
 import argparse
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import tractlab as tl
-from tests.browser.lab import open_notebook
 
 MODELS = {"Inception v3": "tl.zoo.inception_v3()", "5,000 nodes": "tall(500)"}
+
+WATCH = """() => {
+    const start = performance.now();
+    window.opened = new Promise((resolve) => new MutationObserver((_, observer) => {
+        observer.disconnect();
+        requestAnimationFrame(() => resolve(performance.now() - start));
+    }).observe(document.body, { subtree: true, attributeFilter: ["data-drawn"] }));
+}"""
 
 # The frames per second while the wheel moves the graph in every frame.
 PAN = """(canvas) => new Promise((resolve) => {
@@ -33,10 +39,10 @@ PAN = """(canvas) => new Promise((resolve) => {
 def opening(notebook):
     """Seconds from running the cell until the graph is on the canvas."""
     notebook.run("None")
-    start = time.perf_counter()
+    notebook.page.wait_for_timeout(500)
+    notebook.page.evaluate(WATCH)
     notebook.run("view = tl.explore(model)\nview")
-    notebook.page.wait_for_function("() => document.querySelector('.tl-graph-canvas[data-drawn]')")
-    return time.perf_counter() - start
+    return notebook.page.evaluate("window.opened") / 1e3
 
 
 def browser(notebook):
@@ -87,5 +93,7 @@ if __name__ == "__main__":
     if options.steps:
         steps()
     else:
+        from tests.browser.lab import open_notebook
+
         with tempfile.TemporaryDirectory() as folder, open_notebook(folder) as notebook:
             screenshots(notebook, options.screenshots) if options.screenshots else browser(notebook)

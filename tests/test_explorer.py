@@ -23,7 +23,7 @@ def test_the_file_view_has_the_files_edges_and_runs_nothing():
     assert links(view.opening["scene"]) == {*pairwise(chain), ("relu", "join")}
     assert "1×24×6×6" in [text for *_, text in view.opening["scene"]["labels"]]
     assert view._repr_mimebundle_()[0]["image/svg+xml"].count("<g ") == len(chain)
-    assert not {"steps", "profile", "trace"} & vars(view.study).keys()
+    assert not {"values", "steps", "profile"} & vars(view.study).keys()
 
 
 def test_each_step_links_to_the_copy_that_it_reads(device):

@@ -78,6 +78,10 @@ def test_switching_a_nodes_device_updates_the_copies(notebook):
     assert notebook.ask("view.place") == {HOSTILE: others[0]}
     search(view, "copytohost")
     expect(view.locator(".tl-side h3")).to_have_text("CopyToHost")
+    search(view, "relu")
+    view.locator("select[name=precision]").select_option("float16")
+    view.locator("select[name=device]").select_option(others[0])
+    expect(view.locator(".tl-side")).to_contain_text(f"{others[0]}, float16")
 
 
 def test_a_model_that_cannot_run_shows_why(notebook):

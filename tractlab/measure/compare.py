@@ -8,7 +8,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.match import TOLERANCE, mismatch
@@ -18,13 +17,15 @@ from tractlab.measure.cut import bound_to
 from tractlab.measure.diff import default_tolerance
 from tractlab.measure.peers import MODEL_PEERS, PEERS, NodeTime, Runner, installed, model_bytes, model_runner
 from tractlab.measure.profile import profile
-from tractlab.measure.result import Result
+from tractlab.measure.result import Result, frame
 from tractlab.measure.sides import Side, host_inputs
 from tractlab.measure.timer import Timing, leaders, race, time_text
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.runtime.network import ModelNode, Network, pool_and_shape
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tractlab.measure.charts import Chart
 
 _CLOSE = 1.15
@@ -53,7 +54,7 @@ class Comparison(Result):
         """The fastest side whose answer agrees, then those that tie with it."""
         return leaders({entry.side: self.timings[entry.side] for entry in self.entries if not entry.note})
 
-    def table(self, by: str = "side") -> pd.DataFrame:
+    def table(self, by: str = "side") -> "pd.DataFrame":
         """Per side: its time with a 95% interval, its ratio to the fastest, and whether its answer agrees.
 
         `by="node"` profiles each side that has a profiler. A peer's rows bear its own names for the nodes.
@@ -61,11 +62,11 @@ class Comparison(Result):
         if by == "node":
             nodes = [(entry.side, row) for entry in self.entries if entry.runner for row in entry.runner.profile()]
             rows = [(side, row.node, row.op, 1e6 * row.seconds) for side, row in nodes]
-            return pd.DataFrame(rows, columns=["side", "node", "op", "time_us"])
+            return frame(rows, columns=["side", "node", "op", "time_us"])
         if by != "side":
             raise ArgumentError(f"by must be 'side' or 'node', got {by!r}")
         columns = ["side", "time_us", "low_us", "high_us", "ratio", "verdict", "agrees", "first_call_ms", "note"]
-        return pd.DataFrame(list(map(self._row, self.entries)), columns=columns)
+        return frame(map(self._row, self.entries), columns=columns)
 
     def plot(self) -> "Chart":
         from tractlab.measure.charts import race_bars

@@ -8,10 +8,9 @@ that came in; whatever else separates the sides was added here. The referee's ow
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.graph import Graph, Node
@@ -19,10 +18,13 @@ from tractlab.core.match import TOLERANCE
 from tractlab.core.view import Array
 from tractlab.measure.cut import ancestors, arithmetic, bound_to, piece
 from tractlab.measure.peers import model_bytes, model_runner
-from tractlab.measure.result import Result
+from tractlab.measure.result import Result, frame
 from tractlab.measure.sides import Side, checked, compile_piece, host_inputs
 from tractlab.measure.summary import is_numeric
 from tractlab.runtime.network import Network
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _REFEREE = {"device": "cpu", "passes": False}
 _SIGMOID_SCALE = 0.01
@@ -54,14 +56,14 @@ class Diff(Result):
     gaps: tuple[Gap, ...]
     first: str | None
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """Per tensor: its whole `error`, the `own_error` that its nodes add, and the `inherited_error`.
 
         All are shares of `scale`, its largest finite magnitude on side `a`. A new NaN or inf is an infinite error.
         """
-        return pd.DataFrame(self.gaps, columns=Gap._fields)
+        return frame(self.gaps, columns=Gap._fields)
 
-    def _preview(self) -> pd.DataFrame:
+    def _preview(self) -> "pd.DataFrame":
         table = self.table().drop(columns="nodes")
         parting = table.index[table["own_error"] > self.tolerance]
         return table.loc[parting[0] - 2 :].head(8) if len(parting) else table.sort_values("own_error").tail(5)[::-1]

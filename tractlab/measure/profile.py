@@ -11,13 +11,11 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.graph import Graph
 from tractlab.measure.cut import arithmetic, bound_to
 from tractlab.measure.peers import unfused_profile
-from tractlab.measure.result import Result
+from tractlab.measure.result import Result, frame
 from tractlab.measure.sides import host_inputs
 from tractlab.measure.timer import SelfTimed, Timing, race, time_text
 from tractlab.runtime.execution import Executed
@@ -26,6 +24,8 @@ from tractlab.runtime.plan import COLUMNS, step_row
 from tractlab.runtime.steps import Step
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tractlab.measure.charts import Chart
 
 _KINDS = {
@@ -72,7 +72,7 @@ class Profile(Result):
         """The seconds of all steps together."""
         return sum(timed.seconds for timed in self.steps)
 
-    def table(self, by: str = "step") -> pd.DataFrame:
+    def table(self, by: str = "step") -> "pd.DataFrame":
         """Times by `"step"` of the plan, `"node"` of the file, `"op"`, or `"kind"` of work.
 
         A step that runs several nodes is divided among them by their arithmetic, or for ONNX Runtime by its profiler.
@@ -83,7 +83,7 @@ class Profile(Result):
         table = tables[by]()
         return table.assign(share=table["time_us"] / (1e6 * self.total or math.nan))
 
-    def overheads(self) -> pd.DataFrame:
+    def overheads(self) -> "pd.DataFrame":
         """The cost of each copy, and of each step that is not on the device that was asked for, with the reason."""
         table = self.table()
         return table.loc[table["reason"] != "", ["op", "nodes", "device", "engine", "time_us", "share", "reason"]]
@@ -134,7 +134,7 @@ class Profile(Result):
             return "a step timed alone pays for its own launch; in a plain run, launches queue up and branches overlap"
         return "a step timed alone pays for its own call and for waking threads; a plain run pays once"
 
-    def _by_step(self) -> pd.DataFrame:
+    def _by_step(self) -> "pd.DataFrame":
         rows = [
             (
                 *step_row(timed.step),
@@ -147,9 +147,9 @@ class Profile(Result):
             )
             for timed in self.steps
         ]
-        return pd.DataFrame(rows, columns=[*COLUMNS, "time_us", "spread_us", "gflops", "gb_per_s"])
+        return frame(rows, columns=[*COLUMNS, "time_us", "spread_us", "gflops", "gb_per_s"])
 
-    def _by_node(self) -> pd.DataFrame:
+    def _by_node(self) -> "pd.DataFrame":
         seconds: dict[str, float] = {}
         main: dict[str, Timed] = {}
         for timed in sorted(self.steps, key=lambda timed: timed.seconds):
@@ -161,25 +161,25 @@ class Profile(Result):
             else (node.name, node.op, "", "", "", 0.0)
             for node in self.graph.nodes
         ]
-        return pd.DataFrame(rows, columns=["node", "op", "step", "device", "engine", "time_us"])
+        return frame(rows, columns=["node", "op", "step", "device", "engine", "time_us"])
 
-    def _by_op(self) -> pd.DataFrame:
+    def _by_op(self) -> "pd.DataFrame":
         copies = [(timed.step.op, 1e6 * timed.seconds) for timed in self.steps if not timed.step.nodes]
         nodes = self._by_node()
-        rows = pd.DataFrame([*zip(nodes["op"], nodes["time_us"]), *copies], columns=["op", "time_us"])
+        rows = frame([*zip(nodes["op"], nodes["time_us"]), *copies], columns=["op", "time_us"])
         totals = rows.groupby("op", as_index=False).agg(count=("op", "size"), time_us=("time_us", "sum"))
         return totals.sort_values("time_us", ascending=False, ignore_index=True)
 
-    def _by_kind(self) -> pd.DataFrame:
+    def _by_kind(self) -> "pd.DataFrame":
         counts = Counter(timed.kind for timed in self.steps)
         rows = [
             (kind, counts[kind], 1e6 * sum(timed.seconds for timed in self.steps if timed.kind == kind), note)
             for kind, note in _KINDS.items()
         ]
         rows.append(("rest of a plain run", 0, 1e6 * (self.run.median - self.total), self.explanation))
-        return pd.DataFrame(rows, columns=["kind", "steps", "time_us", "note"])
+        return frame(rows, columns=["kind", "steps", "time_us", "note"])
 
-    def _preview(self) -> pd.DataFrame:
+    def _preview(self) -> "pd.DataFrame":
         table = self.table().assign(nodes=[timed.name for timed in self.steps]).rename(columns={"nodes": "step"})
         return table.drop(columns="reason").sort_values("time_us", ascending=False).head(10)
 

@@ -1,21 +1,25 @@
 """What every measurement shows: a headline over a table."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from html import escape
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 _SHOWN_ROWS = 14
 
 
 class Result(ABC):
     @abstractmethod
-    def table(self) -> pd.DataFrame: ...
+    def table(self) -> "pd.DataFrame": ...
 
     @abstractmethod
     def _headline(self) -> str: ...
 
-    def _preview(self) -> pd.DataFrame:
+    def _preview(self) -> "pd.DataFrame":
         """The rows and columns most worth a glance."""
         return self.table()
 
@@ -26,6 +30,13 @@ class Result(ABC):
     def _repr_html_(self) -> str:
         rows = self._preview().to_html(max_rows=_SHOWN_ROWS, float_format=_number, index=False, border=0)
         return f"<div><p>{escape(self._headline())}</p>{rows}</div>"
+
+
+def frame(rows: Iterable[Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":
+    """pandas is imported here, since that takes longer than drawing a graph."""
+    import pandas as pd
+
+    return pd.DataFrame(list(rows), columns=columns and list(columns))
 
 
 def _number(value: float) -> str:

@@ -4,21 +4,23 @@ import copy
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph, Node
 from tractlab.core.text import dims, size_text
 from tractlab.measure.cut import KEPT_BYTES, bound_to, piece, tensor_named
 from tractlab.measure.receptive import receptive_field
-from tractlab.measure.result import Result
+from tractlab.measure.result import Result, frame
 from tractlab.measure.sides import compile_piece, host_inputs
 from tractlab.measure.summary import summarise
 from tractlab.runtime.inputs import gather
 from tractlab.runtime.network import Network
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _STRETCH_NODES = 256
 
@@ -87,9 +89,9 @@ class Trace(Result, Mapping[str, Any]):
         """
         return receptive_field(self.graph, tensor_named(self.graph, name), position)
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """Per tensor: the node that makes it, its type, statistics of its finite values, and counts of NaN and inf."""
-        return pd.DataFrame(self._rows.values())
+        return frame(self._rows.values())
 
     def __getitem__(self, name: str) -> Any:
         name = tensor_named(self.graph, name)

@@ -3,10 +3,9 @@
 import copy
 from importlib import import_module
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
-import pandas as pd
 import traitlets
 
 from tractlab.core.errors import ArgumentError
@@ -29,6 +28,9 @@ from tractlab.views.layout import show_layout
 from tractlab.views.pool import show_pool
 from tractlab.views.report import write_report
 from tractlab.views.widget import Widget
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _SWITCHES = ("device", "precision", "place")
@@ -81,7 +83,7 @@ class Explorer(Widget):
     def trace(self) -> Trace:
         return self.study.trace
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """The timing table of what is showing: per node of the file, or per step of the plan."""
         return self.profile.table("step" if self.showing == "plan" else "node")
 

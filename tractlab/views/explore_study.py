@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.core.text import size_text
+from tractlab.device.cache import MemoryCache
 from tractlab.measure.diff import Diff, diff
 from tractlab.measure.profile import Profile, Timed, lane, profile, step_names
 from tractlab.measure.sides import checked, host_inputs
@@ -21,6 +22,8 @@ from tractlab.views.graph_scene import Box, Scene, compose, node_box, with_ends
 COLORS = ("op", "device", "time", "layout", "memory", "error")
 
 _MINOR_SHARE = 0.05
+_TRACES: MemoryCache[Trace] = MemoryCache(3)
+"""A widget outlives its cell, so traces are kept for only the latest few."""
 
 
 class Drawing(NamedTuple):
@@ -55,9 +58,9 @@ class Study:
     def profile(self) -> Profile:
         return profile(self.model, self.values, **self.options)
 
-    @cached_property
+    @property
     def trace(self) -> Trace:
-        return trace(self.model, self.values, **self.options)
+        return _TRACES.get(self, lambda: trace(self.model, self.values, **self.options))
 
     @cached_property
     def diff(self) -> Diff:

@@ -183,7 +183,7 @@ function render({ model, el }) {
   ready = true;
   if (about.live && about.runnable) {
     // Opening the GPU drivers takes a moment, so it waits until the graph is on the screen.
-    app.request("devices").then((devices) => {
+    graph.drawn.then(() => app.request("devices")).then((devices) => {
       app.devices = devices;
       toolbar();
     }, app.fail);

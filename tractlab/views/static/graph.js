@@ -26,6 +26,8 @@ export function graphView(onselect) {
   const camera = { x: 0, y: 0, zoom: 1 };
   const state = { camera, selected: -1, hovered: -1, matches: new Set(), blocked: new Set() };
   let [width, height, frame, stale, placed] = [0, 0, 0, true, false];
+  let announce;
+  const drawn = new Promise((resolve) => (announce = resolve));
 
   function render() {
     frame = 0;
@@ -42,6 +44,7 @@ export function graphView(onselect) {
     const ky = mapScale(state.scene, minimap.clientWidth, height)[1];
     Object.assign(lens.style, { top: `${camera.y * ky}px`, height: `${Math.max(4, spanY * ky)}px` });
     canvas.dataset.drawn = state.scene.names.length;
+    announce();
   }
 
   function redraw(everything = false) {
@@ -191,6 +194,8 @@ export function graphView(onselect) {
   return {
     stage,
     minimap,
+    /** Resolves once a scene is on the screen. */
+    drawn,
     /** Change any of `scene`, `paint`, `blocked` and `matches`. A new scene comes with its paint. */
     update(changes) {
       if (changes.scene && changes.scene !== state.scene) [placed, state.hovered] = [false, -1];

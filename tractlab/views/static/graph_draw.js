@@ -76,10 +76,13 @@ function drawLabels(context, { scene, theme }, inView) {
   };
   context.fillStyle = theme.muted;
   for (const [x, y, text] of scene.labels) if (inView(x, y)) write(fitted(context, theme, text, 160, false), x, y);
-  const stubs = Map.groupBy(scene.stubs.filter(([, to]) => inView(scene.x[to], scene.y[to])), ([, to]) => to);
+  const arriving = new Map();
+  for (const [source, target] of scene.stubs) {
+    if (inView(scene.x[target], scene.y[target])) (arriving.get(target) ?? arriving.set(target, []).get(target)).push(source);
+  }
   context.fillStyle = theme.blue;
-  for (const [target, edges] of stubs) {
-    const text = edges.length > 1 ? `${edges.length} more` : fitted(context, theme, scene.names[edges[0][0]], 58, true);
+  for (const [target, sources] of arriving) {
+    const text = sources.length > 1 ? `${sources.length} more` : fitted(context, theme, scene.names[sources[0]], 58, true);
     write(`↘ ${text}`, scene.x[target] - width / 2, scene.y[target] - height / 2 - 7);
   }
 }
