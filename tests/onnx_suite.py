@@ -134,6 +134,6 @@ if __name__ == "__main__":
         if result.failure:
             print(result.name, sorted(result.engines), result.failure[:200])
     print(f"{sum(r.plain and not r.failure for r in results)} of {sum(r.plain for r in results)} plain cases pass")
-    print(f"{len(ours(results))} fail on our own kernels")
+    print(f"{len(ours(results))} fail on our own kernels, apart from {WRONG_CASE}")
     if not sys.argv[1:]:
         PAGE.write_text(page(results))
