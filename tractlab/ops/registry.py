@@ -72,5 +72,5 @@ def flops(site: Site) -> int | None:
     """The arithmetic that a node takes, where its shapes are known and it has a rule."""
     try:
         return sum(task.flops for task in dry_run(site).tasks)
-    except UnsupportedError:
+    except TractlabError:
         return None
