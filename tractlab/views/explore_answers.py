@@ -1,6 +1,5 @@
 """The text and pictures of the explorer's panel, as JSON."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -125,7 +124,7 @@ def timing(study: Study, name: str) -> Answer:
         "device": ", ".join(filter(None, (step.device, step.engine if step.runner else "", step.dtype, step.layout))),
         "kernel": ", ".join(f"{knob} {dims(np.ravel(value))}" for given in knobs for knob, value in given.items()),
     }
-    members = [member for member in itertools.islice(timed.shares, _LISTED) if member != name]
+    members = [member for member in timed.shares if member != name] if len(timed.shares) <= _LISTED else []
     return {"facts": [pair for pair in facts.items() if pair[1]], "reason": step.reason, "members": members, **placing}
 
 

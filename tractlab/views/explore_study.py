@@ -21,6 +21,7 @@ from tractlab.views.graph_scene import Box, Scene, compose, node_box, with_ends
 
 COLORS = ("op", "device", "time", "layout", "memory", "error")
 
+_NAMED_OPS = 3
 _MINOR_SHARE = 0.05
 _TRACES: MemoryCache[Trace] = MemoryCache(3)
 """A widget outlives its cell, so traces are kept for only the latest few."""
@@ -109,7 +110,8 @@ class Study:
     def title(self, step: Step) -> str:
         """Its op, then those of the file's nodes that were fused into it."""
         if not step.jobs:
-            return step.op
+            ops = step.op.split("+")
+            return step.op if len(ops) <= _NAMED_OPS else f"{ops[0]}+{len(ops) - 1} more"
         fused = (self.nodes[name].op for name in step.sources if name in self.nodes)
         return "+".join(dict.fromkeys((*step.op.split("+"), *(op for op in fused if op != "Conv"))))
 

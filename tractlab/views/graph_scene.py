@@ -1,7 +1,7 @@
 """A graph as boxes, links and labels in pixels: one description for the canvas and for the static picture."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -91,13 +91,14 @@ def compose(boxes: Sequence[Box], type_of: Callable[[str], TensorType]) -> Scene
     if len(boxes) > MAX_BOXES:
         raise ArgumentError(f"a graph of {len(boxes):,} nodes is too large to draw; cut out {MAX_BOXES:,} at most")
     writer: dict[str, int] = {}
-    carried: dict[tuple[int, int], str] = {}
+    shapes: dict[tuple[int, int], tuple[Dim, ...] | None] = {}
     for index, box in enumerate(boxes):
         for name in box.reads:
             if name in writer:
-                shape = type_of(name).shape
-                carried.setdefault((writer[name], index), "" if shape is None else _times(shape))
+                shapes.setdefault((writer[name], index), type_of(name).shape)
         writer |= dict.fromkeys(box.writes, index)
+    spelt = _spelt(set(shapes.values()))
+    carried = {edge: spelt[shape] for edge, shape in shapes.items()}
     arranged = arrange(len(boxes), carried)
     cells = [*arranged.points.values(), *(bend for bends in arranged.bends.values() for bend in bends)] or [(0, 0)]
     left = min(column for column, _ in cells)
@@ -124,9 +125,15 @@ def compose(boxes: Sequence[Box], type_of: Callable[[str], TensorType]) -> Scene
     )
 
 
-def _times(shape: Sequence[Dim]) -> str:
-    """A sign that cannot be taken for the end of a dimension's name."""
-    return "×".join(dims([size]) for size in shape) or "scalar"
+def _spelt(shapes: Collection[tuple[Dim, ...] | None]) -> dict[tuple[Dim, ...] | None, str]:
+    """Each shape in few letters. A dimension's name is cut to its first word where no other starts with that."""
+    words = {size: size.partition("_")[0] for shape in shapes for size in shape or () if isinstance(size, str)}
+    uses = Counter(words.values())
+    short: dict[Dim, str] = {name: word for name, word in words.items() if word and uses[word] == 1}
+    return {
+        shape: "" if shape is None else "×".join(dims([short.get(size, size)]) for size in shape) or "scalar"
+        for shape in shapes
+    }
 
 
 def _corners(bends: list[tuple[int, int]]) -> list[tuple[int, int]]:

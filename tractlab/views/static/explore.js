@@ -4,6 +4,7 @@ import { ask, field, h, mount, select, watch } from "./dom.js";
 import { inspector, overview, timeline } from "./explore_panel.js";
 import { later } from "./explore_tensor.js";
 import { graphView } from "./graph.js";
+import { strength } from "./graph_draw.js";
 
 const LISTED_MATCHES = 8;
 
@@ -90,12 +91,21 @@ function render({ model, el }) {
     for (const block of strip.querySelectorAll("rect")) block.classList.toggle("tl-chosen", block.dataset.name === name);
   }
 
+  function paintTimeline() {
+    const boxes = new Map(app.scene.names.map((name, box) => [name, box]));
+    for (const block of strip.querySelectorAll("rect")) {
+      const box = boxes.get(block.dataset.name);
+      block.style.setProperty("--fill", box === undefined ? tint("muted", 0.5) : tint(app.paint.colors[box], strength(app.paint, box)));
+    }
+  }
+
   function measure() {
     timed = true;
     const summary = (app.summary = app.request("summary"));
     summary.then((result) => {
       if (summary !== app.summary) return;
       put(strip, timeline(app, result.timeline));
+      paintTimeline();
       mark(false);
     }, app.fail);
   }
@@ -112,7 +122,8 @@ function render({ model, el }) {
   function show(scene, paint) {
     const blocked = new Set(about.blocked.map(([name]) => scene.names.indexOf(name)));
     const changed = scene !== app.scene;
-    app.scene = scene;
+    Object.assign(app, { scene, paint });
+    paintTimeline();
     graph.update({ scene, paint, blocked });
     put(legend, legendOf(paint));
     if (changed) app.search();

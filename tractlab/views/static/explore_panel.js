@@ -1,5 +1,5 @@
 // What stands beside and under the graph: the model's overview, one node's details, and the timeline.
-import { color, tint } from "./color.js";
+import { tint } from "./color.js";
 import { field, h, s, select } from "./dom.js";
 import { facts, later, tensorCard } from "./explore_tensor.js";
 
@@ -72,11 +72,11 @@ export function inspector(app, node) {
   ];
 }
 
-/** The steps side by side, each as wide as its time. */
+/** The steps side by side, each as wide as its time. The explorer colours them like their boxes. */
 export function timeline(app, steps) {
   let start = 0;
-  const block = ([label, value, share, hue, name]) => {
-    const shape = { x: 1000 * start, width: 1000 * share, height: 1, fill: color(hue), "data-name": name };
+  const block = ([label, value, share, , name]) => {
+    const shape = { x: 1000 * start, width: 1000 * share, height: 1, "data-name": name };
     start += share;
     return s("rect", { ...shape, onclick: () => app.choose(name) }, s("title", {}, `${label}: ${value}`));
   };

@@ -20,8 +20,9 @@ export function readTheme(element) {
   return { ...plain, tint, font: style.getPropertyValue("--tl-font") || "sans-serif", fitted: new Map() };
 }
 
-/** The colour of a box that is too small for text, and so may be stronger. */
-export const solid = (theme, paint, box) => theme.tint(paint.colors[box], 0.25 + 1.4 * paint.shares[box] + paint.bold);
+/** The share of its colour in a box that is too small for text, and so may be stronger. */
+export const strength = (paint, box) => Math.min(1, 0.25 + 1.4 * paint.shares[box] + paint.bold);
+const solid = (theme, paint, box) => theme.tint(paint.colors[box], strength(paint, box));
 
 /** `text` cut to a width in the current font. Names keep their ends, where they differ. */
 function fitted(context, theme, text, width, keepEnd) {
