@@ -34,10 +34,8 @@ def first_calls() -> None:
             start = time.perf_counter()
             pool(x)
             times[f"{case.name} {layout}"] = (time.perf_counter() - start) * 1e3
-    worst = max(times, key=times.__getitem__)
-    print(
-        f"first call on a new shape: median {statistics.median(times.values()):.0f} ms, worst {times[worst]:.0f} ms ({worst})"
-    )
+    median, worst = statistics.median(times.values()), max(times, key=times.__getitem__)
+    print(f"first call on a new shape: median {median:.0f} ms, worst {times[worst]:.0f} ms ({worst})")
 
 
 def repeated_calls() -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tractlab.core.view import View
 from tractlab.device.base import Knobs
+from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import BYTES_PER_NANOSECOND, Design, Frame, Stage
 from tractlab.device.cpu.memory import Pointer, offset
@@ -43,6 +44,8 @@ def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
 
             def read(cell: Sequence[Index]) -> list[Value]:
                 pixel = source + offset(cell, task.x.strides[2:])
+                for line in range(0, span * x.dtype.itemsize, LINE) if knobs["prefetch"] else ():
+                    (pixel.view(np.uint8) + (line + knobs["prefetch"])).prefetch()
                 return [fold.load(pixel + start * channels.x, lanes, stride=channels.x) for start in starts]
 
             if task.indices:

@@ -30,8 +30,8 @@ _SHORT_CODE, _LONG_CODE = 750, 6000
 """In instructions, which compile at about 20 a millisecond: what the rule aims for, and what is refused."""
 _MAX_ROWS, _MAX_UNROLL = 32, 64
 _MAX_BUFFER, _MAX_PREFETCH = 1 << 26, 1 << 18
-_CACHED_BYTES = 12 << 20
-"""Work larger than this is taken to come from main memory."""
+_NEAR_BYTES, _CACHED_BYTES = 1 << 19, 12 << 20
+"""Work larger than these is taken to come from the shared cache, and from main memory."""
 
 
 def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
@@ -57,11 +57,11 @@ def space(task: Pooling, strategy: str | None, target: Target) -> Mapping[str, S
     values: dict[str, Sequence[Any]] = {
         "vector": sorted({default["vector"], max(1, default["vector"] // 2)}),
         "unroll": sorted({1, 2, 4, 8, default["unroll"]}),
+        "prefetch": sorted({0, 2048, default["prefetch"]}),
     }
     if "rows" in default:
         tallest = 1 if is_looped(Geometry.of(task)) else Geometry.of(task).rows.axis.out
         values["rows"] = sorted({min(rows, tallest) for rows in (1, 2, 3, 4, 8, default["rows"])})
-        values["prefetch"] = sorted({0, 2048, default["prefetch"]})
     return {"strategy": usable, **values}
 
 
@@ -101,9 +101,11 @@ def _direct(task: Pooling, given: Knobs, target: Target) -> Knobs:
     # Strided channels are loaded one by one, and many at a time would fight over the same cache sets.
     lanes = _vector(given, min(widest if task.x.strides[1] == 1 else 4, floor_power(channels)), channels)
     positions = max(1, task.y.size // max(1, channels))
-    most = 2 if task.indices else 8 if task.x.strides[1] == 1 else 1
+    most = 2 if task.indices else min(16, target.registers - 4) if task.x.strides[1] == 1 else 1
     unroll = _even(-(-channels // lanes), min(most, max(1, channels * positions // (lanes * given["threads"]))))
-    return {"strategy": "direct", "vector": lanes, "unroll": _chosen("unroll", given, range(1, 17), unroll)}
+    two_pixels = min(_MAX_PREFETCH, 2 * abs(task.x.strides[-1]) * task.x.dtype.itemsize)
+    ahead = max(1024, two_pixels) if task.channels_last and task.nbytes > _NEAR_BYTES else 0
+    return _completed("direct", given, lanes, unroll, ahead)
 
 
 def _spans(task: Pooling, given: Knobs, target: Target) -> Knobs:
@@ -112,7 +114,16 @@ def _spans(task: Pooling, given: Knobs, target: Target) -> Knobs:
     run = found.cells.shape[-1]
     lanes = _vector(given, min(target.width(found.fold(task).working), ceil_power(run)))
     unroll = min(lanes, 16) if run <= spans.UNROLLED * lanes and found.cells.rank == 1 else 4
-    return {"strategy": "spans", "vector": lanes, "unroll": _chosen("unroll", given, range(1, 17), unroll)}
+    return _completed("spans", given, lanes, unroll, 4096 if task.nbytes > _NEAR_BYTES else 0)
+
+
+def _completed(strategy: str, given: Knobs, lanes: int, unroll: int, prefetch: int) -> Knobs:
+    return {
+        "strategy": strategy,
+        "vector": lanes,
+        "unroll": _chosen("unroll", given, range(1, 17), unroll),
+        "prefetch": _chosen("prefetch", given, range(_MAX_PREFETCH + 1), prefetch),
+    }
 
 
 def _sliding(task: Pooling, given: Knobs, target: Target) -> Knobs:
@@ -197,8 +208,8 @@ def _prefetch(task: Pooling, along: str, height: int) -> int:
     if task.nbytes > _CACHED_BYTES:
         return max(4096, band)
     if along == "width":
-        return 2048 if task.nbytes > 1 << 19 else 0
-    return 1024 if task.nbytes > 1 << 21 else 0
+        return 2048 if task.nbytes > _NEAR_BYTES else 0
+    return 1024 if task.nbytes > 4 * _NEAR_BYTES else 0
 
 
 def _instructions(task: Pooling, settings: Knobs) -> float:

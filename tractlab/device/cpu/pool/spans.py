@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from tractlab.core.view import View, merge_axes
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.builder import Builder
@@ -63,7 +65,7 @@ def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
             position.append(b.tile_start(index, group, total))
             corner = x + offset(position, spans.corners.strides)
             sources = [corner + member * spans.corners.strides[-1] for member in range(group)]
-            result = _across_lanes(fold, _windows(b, fold, lanes, spans.cells, sources))
+            result = _across_lanes(fold, _windows(b, fold, lanes, spans.cells, sources, knobs["prefetch"]))
             result = result / spans.cells.size if task.kind == "avg" else fold.leave(result)
             (y + offset(position, spans.y.strides)).store(result, stride=spans.y.strides[-1])
 
@@ -71,14 +73,19 @@ def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
     return Design([Stage(emit, math.prod(grid), task.nbytes / BYTES_PER_NANOSECOND + steps)])
 
 
-def _windows(b: Builder, fold: Fold, lanes: int, cells: View, sources: Sequence[Pointer]) -> list[Value]:
+def _windows(b: Builder, fold: Fold, lanes: int, cells: View, sources: Sequence[Pointer], prefetch: int) -> list[Value]:
     """Per window, a vector whose lanes fold to its result."""
     rows, length = cells.shape[:-1], cells.shape[-1]
     whole, rest = divmod(length, lanes)
     looped = whole if whole > UNROLLED else 0
 
+    def load(place: Pointer) -> Value:
+        if prefetch:
+            (place.view(np.uint8) + prefetch).prefetch()
+        return fold.load(place, lanes)
+
     def ending(row: Pointer) -> list[Value]:
-        parts = [fold.load(row + index * lanes, lanes) for index in range(looped, whole)]
+        parts = [load(row + index * lanes) for index in range(looped, whole)]
         if rest and whole and fold.kind == "max":
             return [*parts, fold.load(row + (length - lanes), lanes)]
         return [*parts, fold.load(row + whole * lanes, lanes, range(rest))] if rest else parts
@@ -91,7 +98,7 @@ def _windows(b: Builder, fold: Fold, lanes: int, cells: View, sources: Sequence[
         if looped:
             with b.loop(0, looped * lanes, lanes) as at:
                 for total, start in zip(totals, starts):
-                    total.set(fold.combine(fold.load(start + at, lanes), total.get()))
+                    total.set(fold.combine(load(start + at), total.get()))
         for total, start in zip(totals, starts):
             total.set(fold.combine(*ending(start), total.get()))
     return [total.get() for total in totals]
