@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tractlab.testing import graph_model, node
+from tractlab.testing import graph_model, graph_proto, node
 
 HOSTILE = '<img src=x onerror="window.hacked=1"></script>$\\frac$'
 
@@ -32,6 +32,16 @@ def blocked():
     """A model with an op that nothing can run."""
     nodes = [node("Relu", "x", "r"), node("Mystery", "r", "m", name="mystery", domain="acme"), node("Add", "m w", "y")]
     return graph_model(nodes, {"x": normal(1, 40)}, {"w": normal(1, 40)})
+
+
+def branching():
+    """An If whose branches read a tensor and a weight from outside."""
+    branches = {
+        f"{name}_branch": graph_proto([node(op, "r w", name)], {}).graph
+        for name, op in (("then", "Add"), ("else", "Mul"))
+    }
+    nodes = [node("Relu", "x", "r"), node("If", "which", "y", name="choice", **branches)]
+    return graph_model(nodes, {"x": normal(1, 40), "which": np.array(True)}, {"w": normal(1, 40)})
 
 
 def tall(blocks):

@@ -90,6 +90,16 @@ def test_a_model_that_cannot_run_shows_why(notebook):
     expect(view.locator(".tl-side .tl-error")).to_contain_text("Cannot run")
 
 
+def test_a_subgraph_opens_under_the_graph(notebook):
+    view = notebook.show("from tests.explored import *\ntl.explore(branching(), device='cpu')")
+    search(view, "choice")
+    view.get_by_role("button", name="else_branch").click()
+    inner = notebook.page.locator(".tl-explore").nth(1)
+    search(inner, "mul")
+    expect(inner.locator(".tl-side h3")).to_have_text("Mul")
+    expect(inner.locator(".tl-histogram")).to_be_visible()
+
+
 def test_the_report_works_offline(notebook, tmp_path):
     notebook.run(f"{OPEN}.save({str(tmp_path / 'report.html')!r})")
     with notebook.page.context.browser.new_context(offline=True) as context:

@@ -80,6 +80,15 @@ def cut(graph: Graph, inputs: str | Sequence[str] | None, outputs: str | Sequenc
     return replace(part, inputs=tuple(order), metadata=graph.metadata)
 
 
+def standalone(body: Graph, outer: Graph) -> Graph:
+    """The body of an If, Loop or Scan as a graph of its own: what it takes from outside is an input or a weight."""
+    weights = {name: outer.constants[name] for name in body.captures if name in outer.constants}
+    taken = {name: outer.type(name) for name in body.captures if name not in weights}
+    return replace(
+        body, inputs=(*body.inputs, *taken), types={**body.types, **taken}, constants={**body.constants, **weights}
+    )
+
+
 def bound_to(graph: Graph, values: Mapping[str, Any], fold: bool) -> Graph:
     """The graph with every type worked out afresh from the values of its inputs."""
     seen = {name: TensorType.of(values[name]) for name in graph.inputs if isinstance(values[name], np.ndarray)}

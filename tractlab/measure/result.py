@@ -36,7 +36,7 @@ def frame(rows: Iterable[Any], columns: Sequence[str] | None = None) -> "pd.Data
     """pandas is imported here, since that takes longer than drawing a graph."""
     import pandas as pd
 
-    return pd.DataFrame(list(rows), columns=columns and list(columns))
+    return pd.DataFrame(list(rows), columns=list(columns) if columns else None)
 
 
 def _number(value: float) -> str:

@@ -85,7 +85,7 @@ def race(
     left spinning have gone to sleep: use it when the contenders belong to different engines. `min_rounds` outranks
     the budget, and six is the fewest that give a 95% interval.
     """
-    if not 0 <= budget < math.inf:
+    if not (isinstance(budget, int | float) and 0 <= budget < math.inf):
         raise ArgumentError(f"budget must be a finite number of seconds, 0 or more, got {budget!r}")
     timers = {key: _timer(contender) for key, contender in contenders.items()}
     for timer in timers.values():

@@ -11,10 +11,11 @@ import traitlets
 from tractlab.core.errors import ArgumentError
 from tractlab.device.registry import available_devices
 from tractlab.loaders import Source
+from tractlab.measure.cut import standalone
 from tractlab.measure.profile import Profile
 from tractlab.measure.sides import checked, host_inputs
 from tractlab.measure.trace import Trace
-from tractlab.model import load
+from tractlab.model import Model, load
 from tractlab.passes.bind import faults
 from tractlab.runtime.network import ModelNode, Network
 from tractlab.views import explore_answers as answers
@@ -141,14 +142,22 @@ class Explorer(Widget):
             opened = show_layout(shape, pool=node.pool)
         else:
             opened = import_module("tractlab.views.tuner").tuner(node, shape, device=self.place.get(name, self.device))
-        close = ipywidgets.Button(description=f"Close the {view}")
-        close.on_click(lambda _: self._show_below())
-        self._show_below(opened, close)
+        self._open_below(opened, view)
+
+    def answer_body(self, name: str, attribute: str) -> None:
+        """Show a subgraph of an If, Loop or Scan under the graph, as a model of its own."""
+        body = standalone(self.study.nodes[name].attributes[attribute], self.study.graph)
+        self._open_below(Explorer(Model(body), None, {"device": self.device})._frame, "subgraph")
 
     def value(self, name: str) -> Any:
         """A weight, or an activation under the view's settings."""
         constants = self.study.graph.constants
         return constants[name] if name in constants else self.trace[name]
+
+    def _open_below(self, widget: Any, what: str) -> None:
+        close = ipywidgets.Button(description=f"Close the {what}")
+        close.on_click(lambda _: self._show_below())
+        self._show_below(widget, close)
 
     def _show_below(self, *widgets: Any) -> None:
         old, self._frame.children = self._frame.children[1:], (self, *widgets)

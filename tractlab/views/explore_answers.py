@@ -93,6 +93,7 @@ def details(study: Study, name: str, blocked: Mapping[str, str], runnable: bool)
         "title": title,
         "blocked": blocked.get(name, ""),
         "pool": bool(node and is_pool(node)),
+        "bodies": [key for key, value in attributes.items() if isinstance(value, Graph)],
         "timed": runnable and title not in ("Input", "Output"),
         "attributes": [(_text(key), _text(value)) for key, value in attributes.items()],
         "inputs": rows((tensor for tensor in reads if tensor not in graph.constants), linked=True),

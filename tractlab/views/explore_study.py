@@ -9,6 +9,7 @@ from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.core.text import size_text
 from tractlab.device.cache import MemoryCache
+from tractlab.measure.cut import bound_to
 from tractlab.measure.diff import Diff, diff
 from tractlab.measure.profile import Profile, Timed, lane, profile, step_names
 from tractlab.measure.sides import checked, host_inputs
@@ -144,7 +145,9 @@ class Study:
 
     @property
     def _sized(self) -> Graph:
-        return self.model.example if self.inputs is None and not self.options.get("shapes") else self.trace.graph
+        if self.inputs is None and not self.options.get("shapes"):
+            return self.model.example
+        return bound_to(self.graph, self.values, fold=False)
 
     def _time_paint(self, boxes: list[Box], showing: str) -> Paint:
         seconds = (

@@ -73,7 +73,10 @@ def _answers(view: "Explorer", colors: list[str], obstacle: str) -> Iterator[tup
     """Every question that the browser can ask, with the reply. Arguments are in the order in which it gives them."""
 
     def asked(question: str, **arguments: str) -> tuple[str, dict[str, str], Any]:
-        return question, arguments, {"result": getattr(view, f"answer_{question}")(**arguments)}
+        try:
+            return question, arguments, {"result": getattr(view, f"answer_{question}")(**arguments)}
+        except TractlabError as error:
+            return question, arguments, {"error": str(error)}
 
     study = view.study
     showings = ["file"] if obstacle else ["file", "plan"]

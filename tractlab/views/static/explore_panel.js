@@ -59,11 +59,13 @@ export function inspector(app, node) {
   const tensors = (title, list, open = false) =>
     list.length > 0 && section(title, list.map((tensor, i) => tensorRow(app, tensor, open && i === 0)));
   const open = (view, text) => h("button", { onclick: () => app.request("open", { name: node.name, view }).catch(app.fail) }, text);
+  const body = (attribute) => h("button", { onclick: () => app.request("body", { name: node.name, attribute }).catch(app.fail) }, attribute);
   return [
     h("div", { class: "tl-ends" }, h("h3", {}, node.title), h("button", { class: "tl-link", title: "Back to the model (Esc)", onclick: () => app.choose("") }, "✕")),
     h("p", { class: "tl-mono tl-name" }, node.name),
     node.blocked && h("p", { class: "tl-error" }, `Cannot run: ${node.blocked}`),
     app.live && node.pool && h("div", { class: "tl-row tl-opens" }, open("window", "Window"), open("layout", "Layout"), open("tuner", "Tuner")),
+    app.live && h("div", { class: "tl-row tl-opens" }, node.bodies.map(body)),
     node.timed && section("Run", later(app.request("timing", { name: node.name }), (run) => placement(app, node.name, run), "Compiling and timing…")),
     node.attributes.length > 0 && section("Attributes", facts(node.attributes)),
     tensors("Outputs", node.outputs, true),
