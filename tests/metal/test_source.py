@@ -36,7 +36,7 @@ def test_a_family_is_valid_metal(family):
 def test_the_examples_reach_every_kernel_file():
     texts = [source for tasks in examples().values() for task in tasks for source in sources(task)]
     reached = {name for source in texts for name in re.findall(r'#line 1 "(.*)"', source)}
-    assert {name for name in kernel_files() if not name.startswith("prelude/")} - reached == {"probe.c"}
+    assert {name for name in kernel_files() if not name.startswith("prelude/")} - reached == {"probe.c", "differ.c"}
 
 
 def test_wide_offsets_are_valid_metal():

@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
+from tractlab.core.errors import TractlabError
 from tractlab.core.view import Array
+from tractlab.device.store import winner
 from tractlab.tasks.base import Task
 
 Buffer = Any
@@ -115,8 +118,13 @@ class Device(ABC):
         """The program keeps the kernels and buffers alive. Calls with nothing to write are skipped."""
 
     def knobs(self, task: Task, given: Knobs | None = None) -> Knobs:
-        """The knobs that a call will use."""
-        return self.default_knobs(task, given or {})
+        """The knobs that a call will use: a kept winner, unless more is given than a limit on threads."""
+        given = given or {}
+        if given.keys() <= {"threads"} and (kept := winner(self, task, given.get("threads"))):
+            # A winner that no longer fits must not break the call.
+            with suppress(TractlabError, TypeError):
+                return self.default_knobs(task, kept)
+        return self.default_knobs(task, given)
 
     def compile(self, task: Task, knobs: Knobs | None = None, weights: Sequence[Array] = ()) -> Kernel:
         return self.build(task, self.knobs(task, knobs), weights)

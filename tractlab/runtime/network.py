@@ -15,6 +15,7 @@ from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.core.layout import Layout
 from tractlab.core.text import card, dims
 from tractlab.core.view import Shape
+from tractlab.device import store
 from tractlab.device.cache import MemoryCache
 from tractlab.ops.base import Site
 from tractlab.ops.pool import KINDS, pool_settings
@@ -41,6 +42,7 @@ class Network:
     def __init__(self, graph: Graph, shapes: Shapes | None = None) -> None:
         self._graph = bind(graph, shapes, fold=False)
         self._plans: MemoryCache[Plan] = MemoryCache(MAX_PLANS)
+        self._edition = store.edition
 
     @property
     def graph(self) -> Graph:
@@ -100,6 +102,9 @@ class Network:
         """
         options = Options.of(self.graph, device, precision, layout, threads, place, passes)
         fixed = input_types(self.graph, shapes) if shapes else {}
+        if self._edition != store.edition:  # A tuning has been kept or cleared since these plans were made.
+            self._edition = store.edition
+            self._plans.clear()
         return self._plans.get(
             (options, *fixed.values()),
             lambda: Plan(replace(self.graph, types={**self.graph.types, **fixed}), options),

@@ -1,0 +1,162 @@
+"""One piece of work set up on its device, in this process: compile a candidate, verify it, time it."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tractlab.core.errors import ArgumentError, CompileError, UnsupportedError
+from tractlab.core.view import View
+from tractlab.device.base import Address, Device, Kernel
+from tractlab.device.cache import MemoryCache
+from tractlab.device.check import Problem
+from tractlab.device.cpu.target import cores
+from tractlab.device.gpu.device import GpuDevice
+from tractlab.device.registry import find_device
+from tractlab.measure.timer import SelfTimed, Timing, race
+from tractlab.tasks.base import Task
+from tractlab.tasks.copy import Copy
+from tractlab.tuning.edits import pointed
+from tractlab.tuning.problem import Memory, call_of, few_images, with_traps
+from tractlab.tuning.verify import Verifier, differ_kernel
+from tractlab.tuning.work import COPY, Candidate, Trial, Work
+
+_PAST_THE_CACHE = 160 << 20
+"""A GPU's calls rotate over this many bytes, three times the largest L2 cache."""
+_MOST_CALLS = 24
+_SAMPLES, _SAMPLING_SECONDS = 7, 0.012
+_CLEAR_LOSS = 1.5
+"""A candidate that twice takes this many times as long as the best so far is timed no further."""
+
+_Sets = Sequence[Sequence[Address]]
+
+
+class _Data(NamedTuple):
+    verifier: Verifier
+    sets: _Sets
+    copy_sets: _Sets
+
+
+@cache
+def _turn(device: Device) -> threading.Lock:
+    """Held for a measurement, so that two tuners on one device do not time each other."""
+    return threading.Lock()
+
+
+def copy_of(task: Task) -> Copy:
+    line = View.dense(np.float32, (max(4, task.nbytes // 32 * 4),))
+    return Copy(line, line)
+
+
+class Bench:
+    """Its methods return at once. A GPU's candidates compile side by side, and are measured one at a time."""
+
+    def __init__(self, work: Work) -> None:
+        self.work, self.device = work, find_device(work.device)
+        # Where kernels run on the CPU, a compiler at work would show in their times.
+        self.width = cores() if self.device.kind == "gpu" else 1
+        self._threads = ThreadPoolExecutor(self.width + 3 * (self.device.kind == "gpu"), "tractlab tuner")
+        self._kernels: MemoryCache[Kernel] = MemoryCache(128)
+        self._ahead: list[Future[Kernel]] = []
+        few = self._threads.submit(Problem.seeded, few_images(work.task))
+        self._few, self.ready = few, self._threads.submit(self._lay_out)
+
+    def screen(self, candidate: Candidate, best: float = math.inf) -> Future[Trial]:
+        """Verify it and time it briefly. `best` is the seconds of the fastest so far."""
+        return self._threads.submit(self._screen, candidate, best)
+
+    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[dict[Candidate, Timing]]:
+        """Time verified candidates in turns."""
+        return self._threads.submit(self._race, candidates, budget)
+
+    def ahead(self, candidates: Sequence[Candidate]) -> None:
+        """Compile these, in place of any from an earlier call that have not begun."""
+        for future in self._ahead:
+            future.cancel()
+        self._ahead = [self._threads.submit(self._kernel, candidate) for candidate in candidates[: max(4, self.width)]]
+
+    def is_compiled(self, candidate: Candidate) -> bool:
+        return self._kernels.peek(candidate) is not None
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _lay_out(self) -> _Data:
+        task, device = self.work.task, self.device
+        outputs = [Memory.of(view) for view in task.outputs]
+        with ThreadPoolExecutor() as helpers:
+            differs = [helpers.submit(differ_kernel, device, memory) for memory in outputs]
+            trapped = helpers.submit(lambda: with_traps(self._few.result()))
+            inputs = [Memory.of(view) for view in task.inputs]
+            for memory, images in zip(inputs, self._few.result().inputs):
+                memory.fill(images)
+            sets = self._sets([*inputs, *outputs])
+            copy_sets = self._sets([Memory.of(copy_of(task).x)] * 2)
+            checks = [(memory, differ.result()) for memory, differ in zip(outputs, differs)]
+            return _Data(Verifier(device, task, trapped.result(), inputs, checks), sets, copy_sets)
+
+    def _sets(self, operands: Sequence[Memory]) -> _Sets:
+        """The operands of each call in a timed program. Several calls in a row hide the cost of starting one."""
+        task, device = self.work.task, self.device
+        if device.kind == "gpu" and device.clock == "device":
+            calls = min(_MOST_CALLS, max(2, int(min(1e9 / task.nbytes, 2e10 / max(1, task.flops)))))
+        else:
+            calls = min(16, max(1, (1 << 20) // (task.nbytes + task.flops // 8))) if device.name == "cpu" else 1
+        distinct = math.ceil(_PAST_THE_CACHE / task.nbytes) if device.kind == "gpu" and self.work.cold else 1
+        sets = [[memory.upload(device) for memory in operands] for _ in range(min(calls, distinct))]
+        return sets * max(1, calls // len(sets))
+
+    def _kernel(self, candidate: Candidate) -> Kernel:
+        device, task = self.device, self.work.task
+
+        def build() -> Kernel:
+            if candidate == COPY:
+                return device.build(copy_of(task), device.default_knobs(copy_of(task), self.work.given))
+            knobs = device.default_knobs(task, candidate.knobs)
+            weights = self._few.result().weights if task.weights else ()
+            if candidate.edited and isinstance(device, GpuDevice):
+                return device.build(task, knobs, weights, dict(self.work.edits))
+            return device.build(task, knobs, weights)
+
+        return self._kernels.get(candidate, build)
+
+    def _timer(self, candidate: Candidate) -> Callable[[], float]:
+        data = self.ready.result()
+        sets = data.copy_sets if candidate == COPY else data.sets
+        program = call_of(self.device, self._kernel(candidate), sets)
+        return lambda: program.time() / len(sets)
+
+    def _screen(self, candidate: Candidate, best: float) -> Trial:
+        try:
+            kernel = self._kernel(candidate)
+            verifier = self.ready.result().verifier
+            with _turn(self.device):
+                if candidate != COPY and (fault := verifier.fault(kernel)):
+                    return Trial(candidate, "wrong", note=fault)
+                return _sampled(candidate, self._timer(candidate), best)
+        except CompileError as error:
+            return Trial(candidate, "uncompilable", note=pointed(str(error), dict(self.work.edits)))
+        except (ArgumentError, UnsupportedError) as error:
+            return Trial(candidate, "oversized", note=str(error))
+
+    def _race(self, candidates: Sequence[Candidate], budget: float) -> dict[Candidate, Timing]:
+        timers = {candidate: SelfTimed(self._timer(candidate)) for candidate in candidates}
+        with _turn(self.device):
+            # A driver with no clock of its own slows down with every launch that it has made, so it gets few.
+            sparing = self.device.kind == "gpu" and self.device.clock == "wall"
+            return race(timers, 0, min_rounds=12) if sparing else race(timers, budget)
+
+
+def _sampled(candidate: Candidate, timer: Callable[[], float], best: float) -> Trial:
+    deadline = time.perf_counter() + _SAMPLING_SECONDS
+    first, *samples = timer(), timer()
+    if min(first, *samples) > _CLEAR_LOSS * best:
+        return Trial(candidate, "dropped", Timing((min(first, *samples),)))
+    while len(samples) < 3 or (len(samples) < _SAMPLES and time.perf_counter() < deadline):
+        samples.append(timer())
+    return Trial(candidate, "ok", Timing(tuple(samples)))
