@@ -40,7 +40,7 @@ class Network:
     """Immutable. `graph` is the file's, with every tensor's type worked out and its named dimensions kept."""
 
     def __init__(self, graph: Graph, shapes: Shapes | None = None) -> None:
-        self._graph = bind(graph, shapes, fold=False)
+        self._graph = bind(graph, shapes, fold=False, viewing=not shapes)
         self._plans: MemoryCache[Plan] = MemoryCache(MAX_PLANS)
         self._edition = store.edition
 

@@ -48,6 +48,11 @@ def _turn(device: Device) -> threading.Lock:
     return threading.Lock()
 
 
+def counts_launches(device: Device) -> bool:
+    """Whether this is a GPU driver with no clock of its own, which slows down with every launch that it has made."""
+    return device.kind == "gpu" and device.clock == "wall"
+
+
 def copy_of(task: Task) -> Copy:
     line = View.dense(np.float32, (max(4, task.nbytes // 32 * 4),))
     return Copy(line, line)
@@ -62,9 +67,10 @@ class Bench:
         self.width = cores() if self.device.kind == "gpu" else 1
         self._threads = ThreadPoolExecutor(self.width + 3 * (self.device.kind == "gpu"), "tractlab tuner")
         self._kernels: MemoryCache[Kernel] = MemoryCache(128)
+        self._compiled: set[Candidate] = set()
         self._ahead: list[Future[Kernel]] = []
-        few = self._threads.submit(Problem.seeded, few_images(work.task))
-        self._few, self.ready = few, self._threads.submit(self._lay_out)
+        self._few = self._threads.submit(Problem.seeded, few_images(work.task))
+        self.ready = self._threads.submit(self._lay_out)
 
     def screen(self, candidate: Candidate, best: float = math.inf) -> Future[Trial]:
         """Verify it and time it briefly. `best` is the seconds of the fastest so far."""
@@ -81,7 +87,7 @@ class Bench:
         self._ahead = [self._threads.submit(self._kernel, candidate) for candidate in candidates[: max(4, self.width)]]
 
     def is_compiled(self, candidate: Candidate) -> bool:
-        return self._kernels.peek(candidate) is not None
+        return candidate in self._compiled
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -103,7 +109,7 @@ class Bench:
     def _sets(self, operands: Sequence[Memory]) -> _Sets:
         """The operands of each call in a timed program. Several calls in a row hide the cost of starting one."""
         task, device = self.work.task, self.device
-        if device.kind == "gpu" and device.clock == "device":
+        if device.kind == "gpu" and not counts_launches(device):
             calls = min(_MOST_CALLS, max(2, int(min(1e9 / task.nbytes, 2e10 / max(1, task.flops)))))
         else:
             calls = min(16, max(1, (1 << 20) // (task.nbytes + task.flops // 8))) if device.name == "cpu" else 1
@@ -123,7 +129,9 @@ class Bench:
                 return device.build(task, knobs, weights, dict(self.work.edits))
             return device.build(task, knobs, weights)
 
-        return self._kernels.get(candidate, build)
+        kernel = self._kernels.get(candidate, build)
+        self._compiled.add(candidate)
+        return kernel
 
     def _timer(self, candidate: Candidate) -> Callable[[], float]:
         data = self.ready.result()
@@ -138,7 +146,8 @@ class Bench:
             with _turn(self.device):
                 if candidate != COPY and (fault := verifier.fault(kernel)):
                     return Trial(candidate, "wrong", note=fault)
-                return _sampled(candidate, self._timer(candidate), best)
+                seconds = 0 if counts_launches(self.device) else _SAMPLING_SECONDS
+                return _sampled(candidate, self._timer(candidate), best, seconds)
         except CompileError as error:
             return Trial(candidate, "uncompilable", note=pointed(str(error), dict(self.work.edits)))
         except (ArgumentError, UnsupportedError) as error:
@@ -147,13 +156,11 @@ class Bench:
     def _race(self, candidates: Sequence[Candidate], budget: float) -> dict[Candidate, Timing]:
         timers = {candidate: SelfTimed(self._timer(candidate)) for candidate in candidates}
         with _turn(self.device):
-            # A driver with no clock of its own slows down with every launch that it has made, so it gets few.
-            sparing = self.device.kind == "gpu" and self.device.clock == "wall"
-            return race(timers, 0, min_rounds=12) if sparing else race(timers, budget)
+            return race(timers, 0, min_rounds=9) if counts_launches(self.device) else race(timers, budget)
 
 
-def _sampled(candidate: Candidate, timer: Callable[[], float], best: float) -> Trial:
-    deadline = time.perf_counter() + _SAMPLING_SECONDS
+def _sampled(candidate: Candidate, timer: Callable[[], float], best: float, seconds: float) -> Trial:
+    deadline = time.perf_counter() + seconds
     first, *samples = timer(), timer()
     if min(first, *samples) > _CLEAR_LOSS * best:
         return Trial(candidate, "dropped", Timing((min(first, *samples),)))

@@ -51,7 +51,9 @@ class _Child:
         try:
             reply = self._replies.get(timeout=seconds)
         except queue.Empty:
-            raise _TimedOut(f"it did not finish in {seconds:g} s; look for an endless loop, or raise timeout=") from None
+            raise _TimedOut(
+                f"it did not finish in {seconds:g} s; look for an endless loop, or raise timeout="
+            ) from None
         if isinstance(reply, Exception):
             raise reply
         return reply

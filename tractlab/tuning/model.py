@@ -99,7 +99,9 @@ class ModelTuning(Result):
         gain = "a tie" if self.before.ties(self.after) else f"{self.speedup:.2f}x as fast"
         times = f"{time_text(self.before.median)} untuned, {time_text(self.after.median)} tuned, {gain}"
         reach = f"{len(self.tunings)} of {len(self.kernels)} distinct kernels in {self.seconds:.1f} s"
-        return f"{self.name}: {times}. {reach}{', stopped early' * self.stopped}; {'kept' if self.kept else 'not kept'}."
+        return (
+            f"{self.name}: {times}. {reach}{', stopped early' * self.stopped}; {'kept' if self.kept else 'not kept'}."
+        )
 
 
 def tune_model(

@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from html import escape
 from typing import Any, Self
 
 import pandas as pd
@@ -68,7 +67,9 @@ class Tuning(Result):
             table["edited"] = [trial.candidate.edited for trial in trials]
         facts = [(*self._figures(t), t.status, t.verdict, names.get(t.candidate, ""), t.note) for t in trials]
         columns = ["time_us", "low_us", "high_us", "gb_per_s", "status", "verdict", "yardstick", "note"]
-        return table.convert_dtypes(convert_string=False, convert_boolean=False).join(pd.DataFrame(facts, None, columns))
+        return table.convert_dtypes(convert_string=False, convert_boolean=False).join(
+            pd.DataFrame(facts, None, columns)
+        )
 
     def summary(self) -> pd.DataFrame:
         """The best beside its yardsticks."""
@@ -132,16 +133,13 @@ class Tuning(Result):
         tried += f" in {self.seconds:.1f} s{_ENDINGS.get(self.ending, '')}" if self.ending else ""
         tried += f"; {len(failed)} failed" if failed else ""
         clock = " Times are by the wall clock, less an empty launch." * (self.key.device == "metalcompute")
-        return f"{where}: {time_text(self.best.seconds)}{gain}. {tried}.{clock}"
+        return f"{where}: {tried}.{clock}\nBest: {knobs_text(self.best.knobs)}; {time_text(self.best.seconds)}{gain}."
 
     def _preview(self) -> pd.DataFrame:
-        return self.summary()
+        return self.summary().drop(columns="knobs")
 
     def _repr_html_(self) -> str:
-        if not self.best:
-            return f'<pre style="white-space:pre-wrap">{escape(self._headline())}</pre>'
-        with pd.option_context("display.max_colwidth", None):
-            return super()._repr_html_()
+        return super()._repr_html_().replace("<p>", '<p style="white-space:pre-wrap">', 1)
 
 
 def keep(tunings: Sequence[Tuning]) -> None:

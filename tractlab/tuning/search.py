@@ -13,6 +13,7 @@ from typing import Any
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.launch import Triple, ceil_div, round_up
 from tractlab.device.gpu.tiles import SIMD
+from tractlab.tuning.bench import counts_launches
 from tractlab.tuning.space import Space, distance, named
 from tractlab.tuning.work import Candidate, Trial
 
@@ -21,6 +22,8 @@ SMALL_SPACE = 64
 _PATIENCE = 64
 """The trials without a gain of `_GAIN` after which the search ends."""
 _GAIN = 0.01
+_RATIONED = 64
+"""The most candidates to vary where the driver counts launches."""
 _LEADERS = 4
 _IN_REACH = 1.5
 """A strategy whose best takes less than this many times the leader's time may yet win."""
@@ -45,7 +48,8 @@ class Search:
         for name, values in space.values(first).items():
             spread = self._random.sample(list(values), min(len(values), _FAR_TILES if name == "threadgroup" else 8))
             yield from ({**named(first), name: value} for value in spread)
-        while self._since_gain(start) < _PATIENCE:
+        most = start + _RATIONED if counts_launches(space.device) else math.inf
+        while self._since_gain(start) < _PATIENCE and len(self.trials) < most:
             yield self._move()
 
     def _timed(self) -> list[Trial]:

@@ -10,6 +10,7 @@ from tractlab.device.base import Device, Knobs
 from tractlab.device.gpu.device import GpuDevice
 from tractlab.device.gpu.knobs import as_threadgroup, threadgroup_fault
 from tractlab.device.gpu.launch import Triple, halvings, power_of_two
+from tractlab.device.gpu.source import assemble
 from tractlab.device.gpu.tiles import SIMD
 from tractlab.tasks.pool import Pooling
 from tractlab.tuning.work import COPY, Candidate, Trial, Work
@@ -91,7 +92,16 @@ class Space:
         if not isinstance(self.device, GpuDevice):
             return candidate
         launches = self.device.launches(self.work.task, candidate.knobs)
-        return candidate.edited, *((each.kernel, each.grid, each.threadgroup, *each.defines.items()) for each in launches)
+        return candidate.edited, *(
+            (each.kernel, each.grid, each.threadgroup, *each.defines.items()) for each in launches
+        )
+
+    def source(self, candidate: Candidate) -> str:
+        task, device, edits = self.work.task, self.device, dict(self.work.edits)
+        if not (candidate.edited and isinstance(device, GpuDevice)):
+            return device.source(task, candidate.knobs)
+        launches = device.launches(task, candidate.knobs)
+        return "\n".join(assemble(task, launch, device.driver.prelude, edits) for launch in launches)
 
     def every(self) -> Iterator[Knobs]:
         for strategy in self.strategies:

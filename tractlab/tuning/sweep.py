@@ -66,7 +66,7 @@ class Sweep:
         report: Callable[[], None] = lambda: None,
     ) -> None:
         """Screen what is proposed, then race the finalists. An interrupt or `stop` keeps what was measured."""
-        start = self._origin = time.perf_counter()
+        start = time.perf_counter()
         finale = min(budget / 4, 0.12 if self.space.device.kind == "gpu" else 0.5)
         pending: set[Future[Trial]] = set()
         try:
@@ -80,7 +80,7 @@ class Sweep:
             self._final(finale)
         except KeyboardInterrupt:
             self.ending = "stopped"
-        self.seconds = time.perf_counter() - start
+        self.seconds += time.perf_counter() - start
 
     def ranked(self) -> list[Trial]:
         """Those that may win, fastest first."""
