@@ -61,14 +61,14 @@ class Band:
                 (pointer, [tap.inside for tap in (layer, row) if tap.inside is not None])
             )
 
-    def column(self, shift: Index, at: int, lanes: int, valid: range) -> list[Partial]:
+    def column(self, shift: Index, at: int, lanes: int, run: range) -> list[Partial]:
         """For each output row, the vertical fold of the vector that is `shift + at` elements into the input rows."""
         fold = self._fold
         if is_looped(self._geometry):
-            return [self._looped(shift + at, lanes, valid)]
+            return [self._looped(shift + at, lanes, run)]
 
         def load(pointer: Pointer, conditions: Sequence[Value]) -> Value:
-            cells = fold.load(pointer + shift + at, lanes, valid)
+            cells = fold.load(pointer + shift + at, lanes, run)
             for condition in conditions:
                 cells = fold.only_if(condition, cells)
             return cells
@@ -121,7 +121,7 @@ class Band:
             found.append((at, _Tap(drawn, None if may_repeat or drawn is position else drawn.equals(position))))
         return found
 
-    def _looped(self, at: Index, lanes: int, valid: range) -> Value:
+    def _looped(self, at: Index, lanes: int, run: range) -> Value:
         b, fold, (deep, layer_step, _), (high, row_step, _) = (
             self._b,
             self._fold,
@@ -132,6 +132,6 @@ class Band:
         with b.loop(*taps(b, deep, self._slice)) as down, b.loop(*taps(b, high, self._first)) as across:
             layer = self._slice * deep.stride - deep.before + down * deep.dilation
             row = self._first * high.stride - high.before + across * high.dilation
-            cells = fold.load(self._x + (layer * layer_step + row * row_step) + at, lanes, valid)
+            cells = fold.load(self._x + (layer * layer_step + row * row_step) + at, lanes, run)
             total.set(fold.combine(cells, total.get()))
         return total.get()

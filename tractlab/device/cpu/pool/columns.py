@@ -43,8 +43,8 @@ class Columns(ABC):
     def pixels(self, cell: int) -> list[int]:
         """The output position of each lane of an output cell, as far as the row goes."""
 
-    def valid(self, cell: int) -> range:
-        """The lanes of an input cell that lie in the row."""
+    def run(self, cell: int) -> range:
+        """The elements of the row that an input cell may read, counted from its first lane."""
         return range(self.lanes)
 
     @cached_property
@@ -111,6 +111,5 @@ class Lanes(Columns):
         stop = min((cell + 1) * self.lanes, self.axis.out * self.channels)
         return [element // self.channels for element in range(cell * self.lanes, stop)]
 
-    def valid(self, cell: int) -> range:
-        start = cell * self.lanes
-        return range(max(0, self._row.start - start), min(self.lanes, self._row.stop - start))
+    def run(self, cell: int) -> range:
+        return range(self._row.start - cell * self.lanes, self._row.stop - cell * self.lanes)

@@ -63,17 +63,20 @@ class Fold:
     def nothing(self, b: Builder, lanes: int) -> Value:
         return b.constant(self.neutral, Type.of(self.working, lanes))
 
-    def load(self, source: Pointer, lanes: int, valid: range | None = None, stride: int = 1) -> Value:
-        """Entered cells. Lanes outside `valid` are not read, and hold the neutral value."""
+    def load(self, source: Pointer, lanes: int, run: range | None = None, stride: int = 1) -> Value:
+        """Entered cells. Only elements in the `run`, counted from `source`, may be read; other lanes are neutral."""
         b = source.builder
-        if valid is None or len(valid) == lanes:
+        valid = range(lanes) if run is None else range(max(0, run.start), min(lanes, run.stop))
+        if run is None or len(valid) == lanes:
             return self._enter(source.load(lanes, stride=stride))
         if b.target.masks:
             mask = b.mask(valid, lanes)
             cells = self._enter(source.load_where(mask))
             return b.select(mask, cells, self.neutral) if self.neutral else cells
-        cells = self._enter((source + valid.start).load(lanes, len(valid)))
-        picks = [lane - valid.start if lane in valid else lanes + lane for lane in range(lanes)]
+        # A whole vector from further inside the run is quicker than pieces of one.
+        start = max(run.start, min(0, run.stop - lanes))
+        cells = self._enter((source + start).load(lanes, min(lanes, len(run))))
+        picks = [lane - start if lane in valid else lanes + lane for lane in range(lanes)]
         return cells.pick(picks, self.nothing(b, lanes))
 
     def only_if(self, keep: Value, cells: Value) -> Value:

@@ -233,7 +233,7 @@ class Sliding:
         cells_per_line = max(1, LINE // (columns.x_step * itemsize))
         if self.prefetch and (cell - columns.inputs.start) % min(cells_per_line, self.width * columns.axis.stride) == 0:
             band.prefetch(shift, at + self.prefetch // itemsize)
-        return band.column(shift, at, columns.lanes, columns.valid(cell))
+        return band.column(shift, at, columns.lanes, columns.run(cell))
 
     def _line(self, read: Line) -> Line:
         return lambda cell: read(cell) if cell in self.columns.inputs else None

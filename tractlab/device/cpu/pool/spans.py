@@ -88,7 +88,7 @@ def _windows(b: Builder, fold: Fold, lanes: int, cells: View, sources: Sequence[
         parts = [load(row + index * lanes) for index in range(looped, whole)]
         if rest and whole and fold.kind == "max":
             return [*parts, fold.load(row + (length - lanes), lanes)]
-        return [*parts, fold.load(row + whole * lanes, lanes, range(rest))] if rest else parts
+        return [*parts, fold.load(row + whole * lanes, lanes, range(-whole * lanes, rest))] if rest else parts
 
     if not rows and not looped:
         return [fold.combine(*ending(source)) for source in sources]
