@@ -1,6 +1,6 @@
 """What loading and running other people's models costs.
 
-    TRACTLAB_TEST_MODELS=folder python -m benchmarks.loading [overhead] [scaling] [memory] [mapped] [pretrained]
+    TRACTLAB_TEST_MODELS=folder [THREADS=2] python -m benchmarks.loading [overhead] [scaling] [memory] [mapped] [pretrained]
 
 `overhead` and `pretrained` download from the Hugging Face Hub. `memory` and `mapped` read Linux's /proc.
 """
@@ -28,7 +28,7 @@ from tractlab.measure.peers import model_runner
 from tractlab.measure.timer import race
 from tractlab.runtime.inputs import seeded
 
-THREADS = 2
+THREADS = int(os.environ.get("THREADS", "2"))
 
 
 def shared(name):
