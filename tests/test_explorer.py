@@ -36,6 +36,12 @@ def test_each_step_links_to_the_copy_that_it_reads(device):
         assert set(pairwise(path)) < found
 
 
+def test_a_node_says_when_the_plan_gave_it_other_work():
+    view = tl.explore(block()[0], device="cpu")
+    assert "1x8x12x12" in dict(view.answer_timing("average")["facts"])["rewritten"]
+    assert "rewritten" not in dict(view.answer_timing("pool")["facts"])
+
+
 def test_weights_reach_the_browser_only_as_summaries():
     w = normal(1024, 1024)
     view = tl.explore(graph_model([node("MatMul", "x w", "y")], {"x": normal(1, 1024)}, {"w": w}))

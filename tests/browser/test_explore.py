@@ -57,10 +57,13 @@ def test_search_click_and_recolour(notebook):
     expect(name).to_have_text("sine")
     canvas.press("ArrowUp")
     stays_text(notebook.page, view)
-    for button, opened in (("Window", "PoolView"), ("Layout", "LayoutView")):
+    for button, opened in (("Window", "PoolView"), ("Layout", "LayoutView"), ("Tuner", "Tuner")):
         view.get_by_role("button", name=button, exact=True).click()
         expect(notebook.page.get_by_role("button", name=f"Close the {button.lower()}")).to_be_visible()
         assert notebook.ask("type(view._frame.children[1]).__name__") == opened
+    assert notebook.ask("view._frame.children[1].shape") == [1, 12, 12, 24]  # channels last, as in the plan
+    notebook.page.get_by_role("button", name="Close the tuner").click()
+    expect(notebook.page.locator(".tl")).to_have_count(1)
 
 
 def test_switching_a_nodes_device_updates_the_copies(notebook):

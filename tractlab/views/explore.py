@@ -1,7 +1,7 @@
 """`tl.explore`: a model's graph, timings, activations and errors in one linked view."""
 
 import copy
-from importlib import import_module
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import ipywidgets
 import traitlets
 
 from tractlab.core.errors import ArgumentError
+from tractlab.core.layout import Layout
 from tractlab.device.registry import available_devices
 from tractlab.loaders import Source
 from tractlab.measure.cut import standalone
@@ -18,6 +19,7 @@ from tractlab.measure.trace import Trace
 from tractlab.model import Model, load
 from tractlab.passes.bind import faults
 from tractlab.runtime.network import ModelNode, Network
+from tractlab.tasks.pool import Pooling
 from tractlab.views import explore_answers as answers
 from tractlab.views.explore_answers import Answer
 from tractlab.views.explore_study import COLORS, Study
@@ -134,15 +136,24 @@ class Explorer(Widget):
     def answer_open(self, name: str, view: str) -> None:
         """Show a pool's window, layout or tuner under the graph."""
         node = self.study.model.node(name)
-        x = self.value(node.node.input(0)) if not self.blocked else None
-        shape = node.shape if x is None else x.shape
-        if view == "window":
-            opened = show_pool(node, shape if x is None else x)
-        elif view == "layout":
-            opened = show_layout(shape, pool=node.pool)
+        x = None if self.blocked else self.value(node.node.input(0))
+        if view == "tuner":
+            self._open_below(self._tuner(node), view)
+        elif view == "window":
+            self._open_below(show_pool(node, x), view)
         else:
-            opened = import_module("tractlab.views.tuner").tuner(node, shape, device=self.place.get(name, self.device))
-        self._open_below(opened, view)
+            self._open_below(show_layout(node if x is None else x, pool=node.pool), view)
+
+    def _tuner(self, node: ModelNode) -> Widget:
+        """On the work that the plan really does, which may have another layout, type or channel count than the file."""
+        from tractlab.views.tuner import tuner  # it brings pandas, which the first picture should not wait for
+
+        step = None if self.blocked else self.study.steps.get(node.name)
+        task = next((task for task in (step.tasks if step else ()) if isinstance(task, Pooling)), None)
+        if not (step and task and task.window == node.pool.window(task.x.shape)):
+            return tuner(node, device=self.device)
+        pool = replace(node.pool, layout=Layout(task.window.rank, task.channels_last).name)
+        return tuner(pool, pool.axes.arrange(task.x.shape), task.x.dtype, step.device)
 
     def answer_body(self, name: str, attribute: str) -> None:
         """Show a subgraph of an If, Loop or Scan under the graph, as a model of its own."""

@@ -110,11 +110,14 @@ def timing(study: Study, name: str) -> Answer:
     step, seconds = timed.step, timed.seconds
     share = seconds / (study.profile.total or math.inf)
     knobs = (job.kernel.knobs for job in step.jobs[:1] if job.kernel)
+    made = step.tensors.get(step.outputs[0]) if node and step.jobs and name == timed.name else None
+    rewritten = node and made and made.shape != study.profile.graph.type(node.outputs[0]).shape
     facts = {
         "step": "" if node and node.op == study.title(step) else study.title(step),
         "time": f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {share:.2%} of all"
         if seconds
         else "none",
+        "rewritten": f"to make {dims(made.shape)}; see Plan" if made and rewritten else "",
         "nodes in it": str(len(timed.shares)) if len(timed.shares) > _LISTED else "",
         "its part": time_text(study.node_seconds[name]) if node and seconds and len(timed.shares) > 1 else "",
         "speed": ", ".join(
