@@ -193,7 +193,11 @@ def _on_runtime(graph: Graph, threads: int | None, optimised: bool) -> Runner:
         constants={name: array for name, array in graph.constants.items() if name not in fed},
     )
     model = model_proto(graph, external=large).SerializeToString()
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    # Known sizes switch this fusion on, and its kernel is slower than the two that it replaces.
+    slower = ["SkipLayerNormFusion"]
+    session = ort.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=slower
+    )
     return _Session(session, graph, fed)
 
 
