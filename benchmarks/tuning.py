@@ -77,7 +77,9 @@ class Pooled:
         grids += [{"strategy": name} for name in strategies if name in ("separable", "cooperative")]
         if self.tiny:
             first = grids[0]
-            return [{**first, "threadgroup": first["threadgroup"][:2], "outputs": [1, 2], "columns": [1], "vector": [1]}]
+            return [
+                {**first, "threadgroup": first["threadgroup"][:2], "outputs": [1, 2], "columns": [1], "vector": [1]}
+            ]
         return grids
 
     def rematch(self, trials: list[Trial]) -> list[float]:
@@ -119,7 +121,9 @@ def peer(pooled: Pooled, exhaustive: Tuning, workers: ProcessPoolExecutor) -> No
         start = time.perf_counter()
         tuning = pooled.tune(space=chosen)
         seconds = time.perf_counter() - start
-    hits = [t.found_s for t in tuning.trials if space.holds(t.candidate) and timed[space.signature(t.candidate)] <= target]
+    hits = [
+        t.found_s for t in tuning.trials if space.holds(t.candidate) and timed[space.signature(t.candidate)] <= target
+    ]
     share = timed[space.signature(tuning.best.candidate)] / min(times.values())
     print(
         f"{pooled.label}, {len(times)} candidates, {sum(each <= target for each in times.values())} within 3%: "
@@ -129,7 +133,9 @@ def peer(pooled: Pooled, exhaustive: Tuning, workers: ProcessPoolExecutor) -> No
     strategy = min(needed, key=needed.get)
     evaluations = int(min(needed[strategy], tuning_peer.MOST_EVALUATIONS))
     print(f"  Kernel Tuner's evaluations to get there: {needed}")
-    print(f"  {strategy} takes {tuning_peer.seconds_taken(space, chosen, strategy, evaluations):.2f} s for {evaluations}")
+    print(
+        f"  {strategy} takes {tuning_peer.seconds_taken(space, chosen, strategy, evaluations):.2f} s for {evaluations}"
+    )
 
 
 def slider(pooled: Pooled) -> None:
@@ -167,7 +173,9 @@ def suite(arguments: argparse.Namespace) -> None:
         print(*form, "over a copy: {:.3f} tuned, {:.3f} untuned;".format(*ratios[-1]), knobs_text(tuning.best.knobs))
     for name, column in zip(("tuned", "untuned"), zip(*ratios)):
         within = f"{sum(ratio <= 1.15 for ratio in column)} of {len(column)} within 1.15x"
-        print(f"{name} over a copy: geometric mean {statistics.geometric_mean(column):.3f}, worst {max(column):.2f}, {within}")
+        print(
+            f"{name} over a copy: geometric mean {statistics.geometric_mean(column):.3f}, worst {max(column):.2f}, {within}"
+        )
 
 
 def main() -> None:

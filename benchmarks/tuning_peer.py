@@ -31,8 +31,8 @@ STRATEGIES = (
     *("random_sample", "genetic_algorithm", "simulated_annealing", "pso", "diff_evo", "firefly_algorithm"),
     *("greedy_ils", "greedy_mls", "mls", "dual_annealing", "hybrid_vndx", "adaptive_tabu_greywolf", "bayes_opt"),
 )
-SEEDS = 7
-MOST_EVALUATIONS = 60
+SEEDS = 15
+MOST_EVALUATIONS = 40
 
 _BLOCK = ("block_size_x", "block_size_y", "block_size_z")
 # Kernel Tuner launches a threadgroup in three dimensions, and our kernels count its threads in one.

@@ -15,6 +15,7 @@ _HOMES = {
     "model": ("Model", "load"),
     "measure.compare": ("compare",),
     "measure.diff": ("diff",),
+    "tuning.edits": ("kernel_source",),
     "tuning.tune": ("tune", "tunings"),
     "views.explore": ("explore",),
     "views.layout": ("show_layout",),

@@ -44,7 +44,7 @@ class Problem:
         scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
         device.record([Call(kernel, (*operands, *outputs, *scratch))]).run()
         for view, address, expected in zip(self.task.outputs, outputs, self.expected):
-            memory, offset = _poisoned(view)
+            memory, offset = poisoned(view)
             device.read(Address(address.buffer), memory)
             if problem := mismatch(view.over(memory, offset), expected):
                 return problem
@@ -62,7 +62,7 @@ def fault(device: Device, task: Task, knobs: Knobs | None = None, *, extremes: b
 
 def place(device: Device, view: View, array: Array | None = None) -> Address:
     """Fresh device memory for a view, aligned no better than it promises, with poison all around `array`."""
-    memory, offset = _poisoned(view)
+    memory, offset = poisoned(view)
     if array is not None:
         view.over(memory, offset)[...] = array
     buffer = device.allocate(memory.size)
@@ -70,7 +70,8 @@ def place(device: Device, view: View, array: Array | None = None) -> Address:
     return Address(buffer, offset)
 
 
-def _poisoned(view: View) -> tuple[Array, int]:
+def poisoned(view: View) -> tuple[Array, int]:
+    """Host memory for a view and a margin around it, all poison, and the offset of its first element."""
     below = -view.reach.start * view.dtype.itemsize
     offset = -(-below // _MARGIN) * _MARGIN + _MARGIN + view.align % ALIGN
     return np.full(offset + view.reach.stop * view.dtype.itemsize + _MARGIN, POISON, np.uint8), offset

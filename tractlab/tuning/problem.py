@@ -8,8 +8,7 @@ import numpy as np
 
 from tractlab.core.view import Array, View
 from tractlab.device.base import Address, Call, Device, Kernel, Program
-from tractlab.device.check import Problem
-from tractlab.device.check import _poisoned as poisoned
+from tractlab.device.check import Problem, poisoned
 from tractlab.tasks.base import Task
 from tractlab.tasks.conv import Convolution
 from tractlab.tasks.pool import Pooling
