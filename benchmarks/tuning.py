@@ -98,11 +98,9 @@ def sweeps(pooled: Pooled) -> Tuning:
         searches = [pooled.tune(space=grid, exhaustive=True) for grid in pooled.grids()]
         ours, *others = pooled.rematch([each.best for each in (tuning, *searches)])
     count = len({trial.candidate for each in searches for trial in each.trials if trial.timing})
-    print(
-        f"{pooled.label}: {len(tuning.trials)} candidates in {seconds:.2f} s, {tuning.speedup:.3f}x the default's speed; "
-        f"{ours * 1e6:.2f} us is {ours / min(others):.3f}x the best of {count} in {sum(s.seconds for s in searches):.1f} s"
-        f" ({knobs_text(tuning.best.knobs)})"
-    )
+    print(f"{pooled.label}: {len(tuning.trials)} candidates in {seconds:.2f} s; {knobs_text(tuning.best.knobs)}")
+    print(f"  {ours * 1e6:.2f} us, {tuning.speedup:.3f}x the default's speed, {ours / min(others):.3f}x the time of")
+    print(f"  the best of {count} candidates, which took {sum(each.seconds for each in searches):.1f} s to search")
     return searches[0]
 
 
@@ -173,9 +171,8 @@ def suite(arguments: argparse.Namespace) -> None:
         print(*form, "over a copy: {:.3f} tuned, {:.3f} untuned;".format(*ratios[-1]), knobs_text(tuning.best.knobs))
     for name, column in zip(("tuned", "untuned"), zip(*ratios)):
         within = f"{sum(ratio <= 1.15 for ratio in column)} of {len(column)} within 1.15x"
-        print(
-            f"{name} over a copy: geometric mean {statistics.geometric_mean(column):.3f}, worst {max(column):.2f}, {within}"
-        )
+        mean = statistics.geometric_mean(column)
+        print(f"{name} over a copy: geometric mean {mean:.3f}, worst {max(column):.2f}, {within}")
 
 
 def main() -> None:
