@@ -178,6 +178,16 @@ def depth_to_space(site: Site, plan: Lowering) -> None:
     plan.alias(0, plan.reshape(blocks, (n, c, h * block, w * block)))
 
 
+def space_to_depth(site: Site, plan: Lowering) -> None:
+    shape, block = site.shape(), site.need("blocksize")
+    if len(shape) != 4 or block < 1 or shape[2] % block or shape[3] % block:
+        raise ArgumentError(f"blocks of {block}x{block} do not divide the image {dims(shape)}")
+    n, c, h, w = shape[0], shape[1], shape[2] // block, shape[3] // block
+    order = (0, 3, 5, 1, 2, 4) if site.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = plan.reshape(plan.input(0), (n, c, h, block, w, block)).transposed(order)
+    plan.alias(0, plan.reshape(blocks, (n, c * block**2, h, w)))
+
+
 RULES = {
     "Concat": concat,
     "DepthToSpace": depth_to_space,
@@ -187,6 +197,7 @@ RULES = {
     "Identity": identity,
     "Reshape": reshape,
     "Slice": slice_,
+    "SpaceToDepth": space_to_depth,
     "Split": split,
     "Squeeze": squeeze,
     "Transpose": transpose,

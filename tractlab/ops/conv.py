@@ -42,7 +42,7 @@ def conv_bias(site: Site, channels: int) -> Array:
     return bias
 
 
-def _epilogue(site: Site, plan: Lowering, shape: Shape) -> tuple[Formula, list[Tensor]]:
+def epilogue_of(site: Site, plan: Lowering, shape: Shape) -> tuple[Formula, list[Tensor]]:
     extras = [operand_tensor(site, plan, name).broadcast(shape) for name in site.node.inputs[EXTRAS:]]
     return site.get("epilogue", IDENTITY), extras
 
@@ -80,7 +80,7 @@ def conv(site: Site, plan: Lowering) -> None:
         raise ArgumentError(f"weights {dims(w.shape)} in {groups} groups do not suit the input {dims(x.shape)}")
     window = conv_window(site)
     y = plan.output(0, x.dtype, (x.shape[0], len(w), *window.out), channels_last(x.rank))
-    epilogue, extras = _epilogue(site, plan, y.shape)
+    epilogue, extras = epilogue_of(site, plan, y.shape)
     _emit(plan, [x, y, *extras], window.axes, groups, epilogue, w, conv_bias(site, len(w)))
 
 
@@ -138,7 +138,7 @@ def conv_transpose(site: Site, plan: Lowering) -> None:
         raise UnsupportedError(f"its strides multiply to more than {_MAX_PHASES}")
     w = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2).reshape(groups * w.shape[1], -1, *w.shape[2:])
     y = plan.output(0, x.dtype, (x.shape[0], len(w), *(axis.size for axis in axes)), channels_last(x.rank))
-    bias, (epilogue, extras) = conv_bias(site, len(w)), _epilogue(site, plan, y.shape)
+    bias, (epilogue, extras) = conv_bias(site, len(w)), epilogue_of(site, plan, y.shape)
     for phase in itertools.product(*map(_phases, axes)):
         source, targets, taps = x, [y, *extras], w
         for index, (outputs, picked, inputs, _) in enumerate(phase, 2):
@@ -191,7 +191,7 @@ def gemm(site: Site, plan: Lowering) -> None:
     if takes_epilogue(site):
         w = _weights(site, 1) if site.get("transB") else _weights(site, 1).T
         bias = np.zeros(b[1], np.float32) + (beta * _weights(site, 2).ravel() if added else 0)
-        epilogue, extras = _epilogue(site, plan, shape)
+        epilogue, extras = epilogue_of(site, plan, shape)
         _dense_layer(plan, [a, y, *extras], epilogue, w if alpha == 1 else alpha * w, bias)
         return
     right = plan.floats(1).transposed((1, 0) if site.get("transB") else (0, 1))
@@ -210,7 +210,7 @@ def matmul(site: Site, plan: Lowering) -> None:
     if takes_epilogue(site):
         w = _weights(site, 1).T
         y = plan.output(0, a.dtype, (*a.shape[:-1], len(w)), gaps=False)
-        epilogue, extras = _epilogue(site, plan, y.shape)
+        epilogue, extras = epilogue_of(site, plan, y.shape)
         _dense_layer(plan, [a, y, *extras], epilogue, w, np.zeros(len(w), np.float32))
         return
     b = plan.floats(1)

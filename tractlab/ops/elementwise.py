@@ -36,6 +36,10 @@ def elu(x: Formula, alpha: float) -> Formula:
     return apply("if_less", x, 0, (apply("exp", x) - 1) * alpha, x)
 
 
+def celu(x: Formula, alpha: float) -> Formula:
+    return apply("if_less", x, 0, (apply("exp", x / alpha) - 1) * alpha, x)
+
+
 def gelu(site: Site, x: Formula) -> Formula:
     if site.get("approximate") == "tanh":
         return x * 0.5 * (apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
@@ -80,7 +84,7 @@ FORMULAS: dict[str, Callable[..., Formula]] = {
     "Swish": lambda site, x: x * sigmoid(x * site.get("alpha", 1.0)),
     "Elu": lambda site, x: elu(x, site.get("alpha", 1.0)),
     "Selu": lambda site, x: elu(x, site.get("alpha", 1.6732632423543772)) * site.get("gamma", 1.0507009873554805),
-    "Celu": lambda site, x: elu(x / site.get("alpha", 1.0), 1) * site.get("alpha", 1.0),
+    "Celu": lambda site, x: celu(x, site.get("alpha", 1.0)),
     "Softplus": lambda site, x: softplus(x),
     "Softsign": lambda site, x: x / (apply("abs", x) + 1),
     "Mish": lambda site, x: x * apply("tanh", softplus(x)),
@@ -153,8 +157,8 @@ def operand_tensor(site: Site, plan: Lowering, operand: str | Array) -> Tensor:
 
 
 def elementwise(site: Site, plan: Lowering) -> None:
-    indices = [0] if site.node.op == "BatchNormalization" else [i for i, name in enumerate(site.node.inputs) if name]
-    shape = broadcast_shape(site.shape(), *map(site.shape, indices))
+    others = () if site.node.op == "BatchNormalization" else site.node.inputs[1:]
+    shape = broadcast_shape(site.shape(), *(site.shape(index) for index, name in enumerate(others, 1) if name))
     plan.check_floats(0)
     found = expression(site)
     arguments = [operand_tensor(site, plan, operand) for operand in found.operands]

@@ -1,13 +1,14 @@
 """Reductions and softmax."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from tractlab.core.errors import UnsupportedError
 from tractlab.core.view import channels_last
 from tractlab.ops.base import Site, axes_in, axis_in
 from tractlab.ops.elementwise import emit_formula
-from tractlab.ops.lowering import Lowering, Tensor
+from tractlab.ops.lowering import DType, Lowering, Tensor
 from tractlab.ops.pool import emit_global_pool
 from tractlab.tasks.base import FLOATS
 from tractlab.tasks.formula import IDENTITY as X
@@ -49,8 +50,10 @@ def pooled_axes(site: Site) -> tuple[int, ...] | None:
     return (0, rank - 1, *range(1, rank - 1)) if axes == list(range(1, rank - 1)) else None
 
 
-def _emit(plan: Lowering, x: Tensor, axes: list[int], combine: Combine, before: Formula, after: Formula) -> Tensor:
-    y = plan.temporary(x.dtype, [1 if axis in axes else n for axis, n in enumerate(x.shape)], x.view.order)
+def emit_reduction(
+    plan: Lowering, x: Tensor, axes: Sequence[int], combine: Combine, before: Formula, after: Formula, dtype: DType
+) -> Tensor:
+    y = plan.temporary(dtype, [1 if axis in axes else n for axis, n in enumerate(x.shape)], x.view.order)
     plan.emit(Reduction(x.view, y.view, combine, before, after), x, y)
     return y
 
@@ -65,13 +68,15 @@ def reduction(site: Site, plan: Lowering) -> None:
         # Shifting by the largest element keeps exp in range. An infinite one would shift to NaN.
         x = plan.floats(0)
         finite = apply("if_less", apply("abs", X), math.inf, X, 0)
-        top, shifted = _emit(plan, x, axes, "max", X, finite), plan.temporary(x.dtype, shape, x.view.order)
+        top = emit_reduction(plan, x, axes, "max", X, finite, x.dtype)
+        shifted, y = (plan.temporary(x.dtype, sizes, x.view.order) for sizes in (shape, top.shape))
         emit_formula(plan, X - argument(1), [x, top], shifted)
-        logs, y = _emit(plan, shifted, axes, combine, before, after), plan.temporary(x.dtype, top.shape, x.view.order)
+        logs = emit_reduction(plan, shifted, axes, combine, before, after, x.dtype)
         emit_formula(plan, X + argument(1), [logs, top], y)
     else:
         after = X / math.prod(shape[axis] for axis in axes) if op == "ReduceMean" else after
-        y = _emit(plan, plan.floats(0), axes, combine, before, after)
+        x = plan.floats(0)
+        y = emit_reduction(plan, x, axes, combine, before, after, x.dtype)
     kept = y.shape if site.get("keepdims", 1) else [n for axis, n in enumerate(shape) if axis not in axes]
     plan.alias(0, plan.reshape(y, kept))
 

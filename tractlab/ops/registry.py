@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tractlab.core.errors import ArgumentError, TractlabError, UnsupportedError
 from tractlab.core.graph import DOMAIN, Node, TensorType
 from tractlab.core.view import Array
-from tractlab.ops import axes, conv, elementwise, pool, reduce, resample
+from tractlab.ops import axes, conv, elementwise, norms, pool, reduce, resample
 from tractlab.ops.base import Site
 from tractlab.ops.lowering import Lowering
 
@@ -15,6 +15,7 @@ RULES: dict[str, Rule] = {
     **axes.RULES,
     **conv.RULES,
     **elementwise.RULES,
+    **norms.RULES,
     **pool.RULES,
     **reduce.RULES,
     **resample.RULES,

@@ -1,4 +1,4 @@
-"""Resize and Pad."""
+"""Resize, Pad and Gather."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.view import Array
-from tractlab.ops.base import Site, axes_in
+from tractlab.ops.base import Site, axes_in, axis_in
 from tractlab.ops.elementwise import emit_formula
 from tractlab.ops.lowering import Lowering, Tensor
 from tractlab.tasks.formula import constant
@@ -127,4 +127,26 @@ def pad(site: Site, plan: Lowering) -> None:
     plan.copy(x, inner)
 
 
-RULES = {"Resize": resize, "Upsample": resize, "Pad": pad}
+def gather(site: Site, plan: Lowering) -> None:
+    """Evenly spaced indices are a view, and others a table of taps."""
+    if site.node.input(1) not in site.constants:
+        raise UnsupportedError("its indices are not constant")
+    shape, indices = site.shape(), site.value(1)
+    axis = axis_in(site.get("axis", 0), len(shape))
+    _check_length(indices.size)
+    picks = [index + shape[axis] if index < 0 else index for index in site.ints(1, "indices")]
+    if min(picks) < 0 or max(picks) >= shape[axis]:
+        raise ArgumentError(f"its indices run from {indices.min()} to {indices.max()} on an axis of {shape[axis]}")
+    step = (picks[1] - picks[0] if picks[1:] else 0) or 1
+    if list(run := range(picks[0], picks[0] + step * len(picks), step)) == picks:
+        y = plan.input(0).sliced(axis, run)
+    else:
+        x = plan.floats(0)
+        y = plan.temporary(x.dtype, (*shape[:axis], len(picks), *shape[axis + 1 :]), x.view.order)
+        plan.emit(
+            Resample(x.view, y.view, tuple(Taps(tuple(picks)) if a == axis else None for a in range(x.rank))), x, y
+        )
+    plan.alias(0, plan.reshape(y, (*shape[:axis], *indices.shape, *shape[axis + 1 :])))
+
+
+RULES = {"Gather": gather, "Resize": resize, "Upsample": resize, "Pad": pad}

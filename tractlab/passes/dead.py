@@ -5,7 +5,7 @@ from dataclasses import replace
 from tractlab.core.graph import Graph
 from tractlab.passes.editor import Editor
 
-_OPTIONAL_SECOND_OUTPUT = ("MaxPool", "Dropout")
+_OPTIONAL_SECOND_OUTPUT = ("MaxPool", "Dropout", "LayerNormalization")
 
 
 def drop_dead(graph: Graph) -> Graph:

@@ -76,6 +76,9 @@ class Editor:
     def swap(self, node: Node, *replacements: Node) -> None:
         self._replacements[node] = replacements
 
+    def swapped(self, node: Node) -> bool:
+        return node in self._replacements
+
     def finish(self) -> Graph:
         if not self._replacements:
             return self.graph

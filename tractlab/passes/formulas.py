@@ -19,18 +19,21 @@ def fuse_formulas(graph: Graph) -> Graph:
     for node in graph.nodes:
         if (expression := editor.expression(node)) is None:
             continue
-        chain = []
-        for name in dict.fromkeys(node.inputs):
-            if name not in chains or editor.sole_reader(name) is not node:
+        chain = [node]
+        # A tensor with several readers, as in x * sigmoid(x), can follow once they have all joined.
+        waiting = list(node.inputs)
+        while waiting:
+            name = waiting.pop(0)
+            if name not in chains or name in graph.results or any(n not in chain for n in graph.consumers[name]):
                 continue
             inner, members = chains[name]
             if editor.shape(name) != editor.shape(node.outputs[0]) or members[-1].place != node.place:
                 continue
             merged = _inlined(expression, name, inner)
             if len(merged.operands) <= MAX_ARGUMENTS and merged.formula.size <= _MAX_SIZE:
-                expression = merged
-                chain += chains.pop(name)[1]
-        chains[node.outputs[0]] = expression, [*chain, node]
+                expression, chain = merged, [*chain[:-1], *chains.pop(name)[1], node]
+                waiting += [operand for operand in inner.operands if isinstance(operand, str)]
+        chains[node.outputs[0]] = expression, chain
     for expression, (*absorbed, last) in chains.values():
         for node in absorbed:
             editor.swap(node)

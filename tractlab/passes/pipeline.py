@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph
 from tractlab.passes.concats import concat_in_place
+from tractlab.passes.conditions import fuse_conditions
 from tractlab.passes.dead import drop_dead
 from tractlab.passes.editor import origins
 from tractlab.passes.epilogues import fuse_epilogues
 from tractlab.passes.fallbacks import wrap_fallbacks
 from tractlab.passes.formulas import fuse_formulas
+from tractlab.passes.group_norms import fuse_group_norms
 from tractlab.passes.late_pools import delay_pools
 from tractlab.passes.pads import fold_pads
 from tractlab.passes.scales import fold_scales
@@ -20,7 +22,9 @@ from tractlab.passes.transposes import cancel_transposes
 
 PASSES: Mapping[str, Callable[[Graph], Graph]] = {
     "drop_dead": drop_dead,
+    "fuse_conditions": fuse_conditions,
     "group_fallbacks": lambda graph: wrap_fallbacks(graph, grouped=True),
+    "fuse_group_norms": fuse_group_norms,
     "cancel_transposes": cancel_transposes,
     "fold_pads": fold_pads,
     "fold_scales": fold_scales,

@@ -58,7 +58,7 @@ def design(task: Chain, knobs: Knobs, target: Target) -> Design:
     plan, script = _plan(task, knobs["threads"], target), Script(target)
     kernels = [
         depthwise.Depthwise(script, layer)
-        if depthwise.applies(layer)
+        if depthwise.unrolls(layer, target)
         else direct.Direct(script, layer, _registers(layer, plan.step, target))
         for layer in plan.layers
     ]
@@ -159,7 +159,7 @@ def _plan(task: Chain, threads: int, target: Target) -> _Plan:
 def _compute(layers: Sequence[Layer], rows: range, step: int, target: Target) -> float:
     total, calls = 0.0, math.ceil(len(rows) / step)
     for layer in reversed(layers):
-        if depthwise.applies(layer):
+        if depthwise.unrolls(layer, target):
             per_row = depthwise.cycles(layer, target) / layer.rows.out
         else:
             run, registers = _run(layer, step), _registers(layer, step, target)

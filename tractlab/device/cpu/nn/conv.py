@@ -24,8 +24,8 @@ _MAX_PADDING = 64
 _SMALL_IMAGE = 128 * 128
 
 
-def strategies(layer: Layer) -> list[str]:
-    return ["direct", *["winograd"] * bool(winograd.tiles(layer)), *["depthwise"] * depthwise.applies(layer)]
+def strategies(layer: Layer, target: Target) -> list[str]:
+    return ["direct", *["winograd"] * bool(winograd.tiles(layer)), *["depthwise"] * depthwise.applies(layer, target)]
 
 
 def knobs(task: Convolution, given: Knobs, target: Target) -> Knobs:
@@ -53,7 +53,7 @@ def space(task: Convolution, strategy: str | None, target: Target) -> Mapping[st
     chosen = schedule(layer, {"threads": threads, **({"strategy": strategy} if strategy else {})}, target)
     ranked = sorted(_SCHEDULES[chosen.strategy](layer, {"threads": threads}, target))
     values = {name: list(dict.fromkeys(getattr(each, name) for each in ranked))[:6] for name in _KNOBS[chosen.strategy]}
-    return {"strategy": strategies(layer), **values}
+    return {"strategy": strategies(layer, target), **values}
 
 
 def design(task: Convolution, knobs: Knobs, target: Target) -> Design:
@@ -66,7 +66,7 @@ def design(task: Convolution, knobs: Knobs, target: Target) -> Design:
 def schedule(layer: Layer, given: Knobs, target: Target) -> Schedule:
     """The quickest by the cost model among those that have the given knobs."""
     checked = {"threads": given["threads"]}
-    offered = strategies(layer)
+    offered = strategies(layer, target)
     if "strategy" in given:
         if given["strategy"] not in offered:
             raise ArgumentError(

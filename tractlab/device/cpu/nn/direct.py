@@ -91,7 +91,7 @@ class Direct:
         channels = len(units) * (layer.outputs if grouped else self.width)
         first = units.start * (layer.outputs if grouped else self.width)
         inputs = range(units.start * layer.inputs, units.stop * layer.inputs) if grouped else range(layer.inputs)
-        x = _source(script, layer, rows, columns, inputs)
+        x = source_of(script, layer, rows, columns, inputs)
         apart = x.strides[0] * layer.rows.stride, x.strides[1] * layer.columns.stride
         start = self.bias.at(first).by(0, 0, 1)
         spares = [
@@ -140,7 +140,7 @@ def _is_staged(layer: Layer) -> bool:
     return layer.x.dtype != SINGLE or any(len(axis.interior) < axis.out for axis in (layer.rows, layer.columns))
 
 
-def _source(script: Script, layer: Layer, rows: range, columns: range, channels: range) -> Place:
+def source_of(script: Script, layer: Layer, rows: range, columns: range, channels: range) -> Place:
     """Where the first window of a block starts: in `x`, or in a padded float32 copy of what the block reads."""
     rows, columns = reach(layer.rows, rows), reach(layer.columns, columns)
     real_rows, real_columns = inside(layer.rows, rows), inside(layer.columns, columns)
