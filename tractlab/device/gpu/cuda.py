@@ -68,6 +68,8 @@ class Cuda:
         """Whether programs recorded from now on hide each kernel's launch behind the kernel before it."""
         self.context = Context(self._device)
         self._pool: Any = None
+        # Freed memory past this much goes back to the system, where other libraries can have it.
+        self._kept = self.limits.max_buffer_bytes // 8
         self._opening = threading.Lock()
         self._returning: deque[tuple[Handle, object]] = deque()
 
@@ -75,18 +77,19 @@ class Cuda:
         with self.context:
             self._return_borrowed()
             pool = self._pool or self._open_pool()
-            result = cu.cuMemAllocFromPoolAsync(nbytes, pool, STREAM)
-            if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                gc.collect()
-                self._trim()
+            # A hopeless request never reaches the pool, which could take all free memory on its way to failing.
+            if nbytes <= self._kept or nbytes <= self._kept + check(cu.cuMemGetInfo())[0]:
                 result = cu.cuMemAllocFromPoolAsync(nbytes, pool, STREAM)
-            if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                self._trim()
-                free = size_text(check(cu.cuMemGetInfo())[0])
+                if result[0] != cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                    return Memory(self, int(check(result)))
+            gc.collect()
+            self._trim()
+            if nbytes > (free := check(cu.cuMemGetInfo())[0]):
                 raise OutOfMemoryError(
-                    f"{self.name} has {free} free, too little for {size_text(nbytes)}; use a smaller batch or float16"
+                    f"{self.name} has {size_text(free)} free, too little for {size_text(nbytes)}; use a smaller batch "
+                    "or float16"
                 )
-            return Memory(self, int(check(result)))
+            return Memory(self, int(check(cu.cuMemAllocFromPoolAsync(nbytes, pool, STREAM))))
 
     def write(self, target: Address, array: Array) -> None:
         with self.context:
@@ -155,8 +158,7 @@ class Cuda:
                 properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
                 properties.location.id = self.ordinal
                 pool = check(cu.cuMemPoolCreate(properties))
-                # Freed memory past this much goes back to the system, where other libraries can have it.
-                kept = cu.cuuint64_t(self.limits.max_buffer_bytes // 8)
+                kept = cu.cuuint64_t(self._kept)
                 check(cu.cuMemPoolSetAttribute(pool, cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, kept))
                 self._pool = pool
             return self._pool
