@@ -15,9 +15,7 @@ from tractlab.tasks.formula import Formula
 _LN2 = math.log(2)
 _LN2_HIGH = round(_LN2 * 2**12) / 2**12
 """Short enough that its product with any exponent is exact."""
-_ERF_FLAT = 4.0
-"""From here on erf rounds to 1."""
-_CYCLES = {"div": 6, "sqrt": 9, "exp": 10, "log": 14, "tanh": 20, "erf": 20, "pow": 50}
+_CYCLES = {"div": 6, "sqrt": 9, "exp": 10, "log": 14, "tanh": 12, "erf": 12, "pow": 50}
 
 
 def evaluate(b: Builder, formula: Formula, arguments: Sequence[Value], lanes: int) -> Value:
@@ -60,6 +58,8 @@ def exp(x: Value) -> Value:
 def _scaled_exp(rest: Value, twos: Value) -> Value:
     """`exp(rest) * 2**twos`, for a `rest` within ln(2)/2 of zero. Two factors reach infinity and the subnormals."""
     result = _horner(rest, [1 / math.factorial(power) for power in range(8)])
+    if (b := rest.builder).target.masks and rest.lanes == 16:
+        return b.call("llvm.x86.avx512.mask.scalef.ps.512", rest.type, result, twos, result, "i16 -1", "i32 4")
     # Adding 1.5 * 2**23 leaves a whole number in the low bits and, unlike a conversion, is defined for NaN.
     whole = (twos + 1.5 * 2**23).view(np.int32) - 0x4B400000
     half = whole >> 1
@@ -109,36 +109,31 @@ def _root_power(base: Value, exponent: float) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    b = x.builder
-    small = x * _horner(x * x, _fit(_tanh_ratio, 5, 0, 0.6**2))
-    large = 1.0 - 2.0 / (exp(abs(x) * 2.0) + 1.0)
-    return b.select(abs(x) < 0.6, small, b.intrinsic("copysign", large, x))
+    return _saturating(x, math.tanh, 9.0, (4, 4))
 
 
 def erf(x: Value) -> Value:
-    b = x.builder
-    small = x * _horner(x * x, _fit(_erf_ratio, 6, 0, 1))
-    large = 1.0 - exp(_horner(b.minimum(_ERF_FLAT, abs(x)) - 1.0, _fit(_log_erfc_past_one, 8, 0, _ERF_FLAT - 1)))
-    return b.select(abs(x) < 1.0, small, b.intrinsic("copysign", large, x))
+    return _saturating(x, math.erf, 3.92, (5, 5))
 
 
-def _tanh_ratio(square: float) -> float:
-    return math.tanh(math.sqrt(square)) / math.sqrt(square)
-
-
-def _erf_ratio(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square)
-
-
-def _log_erfc_past_one(excess: float) -> float:
-    return math.log(math.erfc(1 + excess))
+def _saturating(x: Value, function: Callable[[float], float], flat: float, degrees: tuple[int, int]) -> Value:
+    """An odd function that rounds to 1 from `flat` on. The two polynomials of a ratio run side by side."""
+    b, size = x.builder, abs(x)
+    above, below = (_horner(size * size, terms) for terms in _fit(function, flat, degrees))
+    return b.intrinsic("copysign", b.select(size >= flat, 1.0, b.minimum(1.0, size * above / below)), x)
 
 
 @cache
-def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
-    """The coefficients, lowest power first, of the polynomial through a function's values at the Chebyshev nodes."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    return [float(coefficient) for coefficient in series.convert(kind=np.polynomial.Polynomial).coef]
+def _fit(function: Callable[[float], float], flat: float, degrees: tuple[int, int]) -> list[list[float]]:
+    """P and Q, lowest power first, for which `x * P(x * x) / Q(x * x)` has the least relative error."""
+    x = flat * np.sin((np.arange(200) + 0.5) * (math.pi / 400))
+    above, below = (np.vander((x / flat) ** 2, degree + 1, increasing=True) for degree in degrees)
+    system, weights = np.hstack([above * (x / np.vectorize(function)(x))[:, None], -below[:, 1:]]), np.ones(len(x))
+    # P = f * Q is linear, and dividing it by the last round's Q makes its residual the error of the ratio.
+    for _ in range(4):
+        p, rest = np.split(np.linalg.lstsq(system * weights[:, None], weights, rcond=None)[0], [degrees[0] + 1])
+        weights = 1 / (below @ (q := np.append(1, rest)))
+    return [[float(term) / flat ** (2 * power) for power, term in enumerate(terms)] for terms in (p, q)]
 
 
 def _horner(x: Value, coefficients: Sequence[float]) -> Value:

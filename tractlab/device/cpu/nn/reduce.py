@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from tractlab.core.view import Shape, View
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import Design, Frame, Stage
+from tractlab.device.cpu.memory import Pointer
 from tractlab.device.cpu.nn import functions
 from tractlab.device.cpu.nn.sweep import CYCLES_PER_NANOSECOND, Cursor, Sweep, simplified, vector_axis, vectors
 from tractlab.device.cpu.target import Target
@@ -95,16 +97,26 @@ def reduction(task: Reduction, knobs: Knobs, target: Target) -> Design:
 def softmax(task: Softmax, knobs: Knobs, target: Target) -> Design:
     fold = Fold.of(task.x, task.y, [task.axis], target.lanes, 30)
 
+    kept = not task.log and task.y.dtype == np.float32
+
+    def power(x: Pointer, y: Pointer, peak: Value, at: Cursor) -> Value:
+        value = functions.exp(at.load(x, fold.x) - peak)
+        if kept:
+            at.store(y, fold.y, value)
+        return value
+
     def emit(b: Builder, frame: Frame, result: Cursor) -> None:
         x, y = frame.operands
         peak = fold.total(b, result, "max", lambda at: at.load(x, fold.x))
-        total = fold.total(b, result, "add", lambda at: functions.exp(at.load(x, fold.x) - peak))
+        total = fold.total(b, result, "add", partial(power, x, y, peak))
         near = total.to(np.float32)
         # The winner's log-probability is all in the digits past the sum's leading 1, which float32 drops.
         lost = (total - near.to(np.float64)).to(np.float32)
         scale = functions.log(near) + lost / near if task.log else 1.0 / near
         for at in fold.terms(b, result):
-            shifted = at.load(x, fold.x) - peak
-            at.store(y, fold.y, shifted - scale if task.log else functions.exp(shifted) * scale)
+            if task.log:
+                at.store(y, fold.y, at.load(x, fold.x) - peak - scale)
+            else:
+                at.store(y, fold.y, (at.load(y, fold.y) if kept else power(x, y, peak, at)) * scale)
 
     return fold.design(emit)
