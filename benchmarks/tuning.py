@@ -85,8 +85,7 @@ class Pooled:
     def rematch(self, trials: list[Trial]) -> list[float]:
         """Their seconds in one fresh race, so that neither search is judged by its own luck."""
         with closing(Bench(self.work)) as bench:
-            timings = bench.race(list({trial.candidate for trial in trials}), 0.1).result()
-        return [timings[trial.candidate].median for trial in trials]
+            return [timing.median for timing in bench.race([trial.candidate for trial in trials], 0.1).result()]
 
 
 def sweeps(pooled: Pooled) -> Tuning:

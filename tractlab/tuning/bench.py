@@ -76,7 +76,7 @@ class Bench:
         """Verify it and time it briefly. `best` is the seconds of the fastest so far."""
         return self._threads.submit(self._screen, candidate, best)
 
-    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[dict[Candidate, Timing]]:
+    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[list[Timing]]:
         """Time verified candidates in turns."""
         return self._threads.submit(self._race, candidates, budget)
 
@@ -153,10 +153,11 @@ class Bench:
         except (ArgumentError, UnsupportedError) as error:
             return Trial(candidate, "oversized", note=str(error))
 
-    def _race(self, candidates: Sequence[Candidate], budget: float) -> dict[Candidate, Timing]:
+    def _race(self, candidates: Sequence[Candidate], budget: float) -> list[Timing]:
         timers = {candidate: SelfTimed(self._timer(candidate)) for candidate in candidates}
         with _turn(self.device):
-            return race(timers, 0, min_rounds=9) if counts_launches(self.device) else race(timers, budget)
+            timings = race(timers, 0, min_rounds=9) if counts_launches(self.device) else race(timers, budget)
+        return [timings[candidate] for candidate in candidates]
 
 
 def _sampled(candidate: Candidate, timer: Callable[[], float], best: float, seconds: float) -> Trial:

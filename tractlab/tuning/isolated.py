@@ -87,7 +87,7 @@ class Isolated:
         self._waiting.append(candidate)
         return self._thread.submit(self._screen, candidate, best)
 
-    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[dict[Candidate, Timing]]:
+    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[list[Timing]]:
         return self._thread.submit(self._ask, self.timeout * len(candidates) + budget, "race", candidates, budget)
 
     def ahead(self, candidates: Sequence[Candidate]) -> None:

@@ -21,7 +21,7 @@ from tractlab.runtime.steps import Step
 from tractlab.tasks.base import Task
 from tractlab.tasks.conv import Convolution
 from tractlab.tasks.pool import Pooling
-from tractlab.tuning.result import Tuning, keep
+from tractlab.tuning.result import Tuning, keep, keep_or_warn
 from tractlab.tuning.space import Space
 from tractlab.tuning.work import About, Work, knobs_text
 
@@ -142,8 +142,7 @@ def tune_model(
     result = ModelTuning(model.graph.name, kernels, times[untuned], times[tuned], time.perf_counter() - start, stopped)
     # A kernel that wins alone can lose among the others, which share the cache and the device with it.
     if keeping and result.tunings and (result.speedup >= 1 or result.before.ties(result.after)):
-        result.keep()
-        return replace(result, kept=True)
+        return replace(result, kept=keep_or_warn(result.keep))
     return result
 
 

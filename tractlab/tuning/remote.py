@@ -50,7 +50,7 @@ class Remote:
     def screen(self, candidate: Candidate, best: float = math.inf) -> Future[Trial]:
         return self._submit(_call, *self._bench, "screen", candidate, best)
 
-    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[dict[Candidate, Timing]]:
+    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[list[Timing]]:
         return self._submit(_call, *self._bench, "race", candidates, budget)
 
     def ahead(self, candidates: Sequence[Candidate]) -> None:

@@ -2,16 +2,17 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
 
 import pandas as pd
 
-from tractlab.core.errors import ArgumentError
+from tractlab.core.errors import ArgumentError, TractlabWarning
 from tractlab.device import store
-from tractlab.device.store import Entry, Key
+from tractlab.device.store import Entry, Key, StoreError
 from tractlab.measure.result import Result
 from tractlab.measure.timer import Timing, time_text
 from tractlab.runtime.operands import forget_calls
@@ -67,9 +68,7 @@ class Tuning(Result):
             table["edited"] = [trial.candidate.edited for trial in trials]
         facts = [(*self._figures(t), t.status, t.verdict, names.get(t.candidate, ""), t.note) for t in trials]
         columns = ["time_us", "low_us", "high_us", "gb_per_s", "status", "verdict", "yardstick", "note"]
-        return table.convert_dtypes(convert_string=False, convert_boolean=False).join(
-            pd.DataFrame(facts, None, columns)
-        )
+        return table.convert_dtypes().join(pd.DataFrame(facts, None, columns))
 
     def summary(self) -> pd.DataFrame:
         """The best beside its yardsticks."""
@@ -145,6 +144,16 @@ class Tuning(Result):
 def keep(tunings: Sequence[Tuning]) -> None:
     store.change(store.store_path(), add=[tuning.entry() for tuning in tunings])
     forget_calls()
+
+
+def keep_or_warn(keeping: Callable[[], None]) -> bool:
+    """A store that cannot be written must not cost the caller the result of a sweep."""
+    try:
+        keeping()
+    except StoreError as error:
+        warnings.warn(f"the winners were not kept: {error}", TractlabWarning, stacklevel=3)
+        return False
+    return True
 
 
 def _dumped(trial: Trial) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Runner(Protocol):
     """How many candidates it can usefully be given at once."""
 
     def screen(self, candidate: Candidate, best: float = math.inf) -> Future[Trial]: ...
-    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[dict[Candidate, Timing]]: ...
+    def race(self, candidates: Sequence[Candidate], budget: float) -> Future[list[Timing]]: ...
     def ahead(self, candidates: Sequence[Candidate]) -> None: ...
     def is_compiled(self, candidate: Candidate) -> bool: ...
     def close(self) -> None: ...
@@ -176,13 +176,14 @@ class Sweep:
             return
         fastest = ranked[0].seconds
         if ranked[0].candidate.edited:
-            self.yardsticks["built-in"] = ranked[0].candidate._replace(edited=False)
+            self.yardsticks["built-in"] = replace(ranked[0].candidate, edited=False)
             self.measure([self.yardsticks["built-in"]])
         finalists = [trial.candidate for trial in ranked[:_FINALISTS] if trial.seconds <= _NEAR * fastest]
         close = [c for c in self.yardsticks.values() if c in self.trials and self.trials[c].seconds <= _FAR * fastest]
+        racers = list(dict.fromkeys((*finalists, *close)))
         # An edited kernel may take its process down only now. Its screening times then stand.
         with suppress(ChildProcessError):
-            self.finals = self.runner.race(list(dict.fromkeys((*finalists, *close))), budget).result()
+            self.finals = dict(zip(racers, self.runner.race(racers, budget).result()))
 
 
 def _verdict(timing: Timing, best: Timing) -> str:

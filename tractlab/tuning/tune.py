@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from os import PathLike
@@ -11,11 +10,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tractlab.core.errors import ArgumentError, TractlabWarning
+from tractlab.core.errors import ArgumentError
 from tractlab.device.base import Device
 from tractlab.device.cpu.threads import checked_threads
 from tractlab.device.registry import find_device
-from tractlab.device.store import StoreError, store_path
+from tractlab.device.store import store_path
 from tractlab.measure.timer import time_text
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.runtime.network import ModelNode, Network, pool_and_shape
@@ -26,7 +25,7 @@ from tractlab.tuning.kept import Tunings
 from tractlab.tuning.model import ModelTuning, tune_model
 from tractlab.tuning.progress import progress_bar
 from tractlab.tuning.remote import Cluster, Remote
-from tractlab.tuning.result import Tuning
+from tractlab.tuning.result import Tuning, keep_or_warn
 from tractlab.tuning.search import Search
 from tractlab.tuning.space import MAX_CANDIDATES, Space
 from tractlab.tuning.sweep import Runner, Sweep
@@ -104,10 +103,7 @@ def tune(
     with progress_bar(budget, progress) as show:
         tuning = sweep(show, work, budget)
     if keep and tuning.improves and not work.edits:
-        try:
-            tuning.keep()
-        except StoreError as error:
-            warnings.warn(f"the winner was not kept: {error}", TractlabWarning, stacklevel=2)
+        keep_or_warn(tuning.keep)
     return tuning
 
 

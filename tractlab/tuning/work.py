@@ -71,7 +71,8 @@ def _place(name: str) -> tuple[bool, bool, bool, str]:
     return name != "strategy", name != "threadgroup", name != "vector", name
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True)
+class Candidate:
     """Knobs as a key, and whether they run a person's edit of the kernel."""
 
     settings: tuple[tuple[str, Any], ...]
