@@ -1,15 +1,16 @@
 """Whole torchvision models on an NVIDIA GPU, beside PyTorch replaying a CUDA graph.
 
-    python -m benchmarks.models_gpu [MODEL ...] [--batches 1 32] [--precisions float32 float16]
+    python -m benchmarks.models_gpu [resnet50:32:float16 ...] [--both-layouts]
 
 Both sides have their input on the GPU, and a time runs from the call until the GPU is idle. PyTorch gets batch norm
-folded, cuDNN's own search and the faster of its two layouts. Its float32 is strict, without TF32, as tractlab's is.
-Errors are against ONNX Runtime on the CPU, as a share of the largest output.
+folded, cuDNN's own search and the layout that suits its precision. Its float32 is strict, without TF32, as
+tractlab's is. Errors are against ONNX Runtime on the CPU, as a share of the largest output.
 """
 
 import argparse
 import copy
 import io
+import itertools
 import sys
 import time
 import warnings
@@ -25,10 +26,19 @@ from tractlab.core.match import mismatch
 from tractlab.measure.peers import model_runner
 from tractlab.measure.timer import race
 
-DEFAULT = ("inception_v3", "resnet50", "mobilenet_v2")
-"""The cost model was fitted to no layer of the last."""
+DEFAULT = (
+    "inception_v3:1:float32",
+    "inception_v3:1:float16",
+    "inception_v3:32:float32",
+    "resnet50:1:float32",
+    "resnet50:32:float32",
+    "mobilenet_v2:1:float32",
+)
+"""No rule or constant of the kernels was set by looking at the last."""
 TOLERANCE = {"float32": 1e-4, "float16": 1e-2}
 LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
+USUAL_LAYOUT = {"float32": "NCHW", "float16": "NHWC"}
+"""Where cuDNN is faster. Its search is slow, so the other layout is tried only on request."""
 
 
 def seeded_network(name):
@@ -74,19 +84,20 @@ def finished(call):
     return lambda: (call(), torch.cuda.synchronize())
 
 
-def measure(model, network, x, expected, precision, budget):
+def measure(model, network, x, expected, precision, options):
     start = time.perf_counter()
     plan = model.compile(device="cuda", precision=precision)
     calls = {"tractlab": lambda: next(iter(plan.run(x).values()))}
     finished(calls["tractlab"])()
     first = time.perf_counter() - start
-    calls |= {name: captured(network, x, precision, layout) for name, layout in LAYOUTS.items()}
+    layouts = list(LAYOUTS) if options.both_layouts else [USUAL_LAYOUT[precision]]
+    calls |= {name: captured(network, x, precision, LAYOUTS[name]) for name in layouts}
     results = {name: call().float().cpu().numpy() for name, call in calls.items()}
     for name, result in results.items():
         if problem := mismatch(result, expected, TOLERANCE[precision] * (1 if name == "tractlab" else 5)):
             sys.exit(f"{name} differs from ONNX Runtime at batch {len(x)} in {precision}: {problem}")
-    timings = race({name: finished(call) for name, call in calls.items()}, budget)
-    layout = min(LAYOUTS, key=lambda name: timings[name].median)
+    timings = race({name: finished(call) for name, call in calls.items()}, options.budget)
+    layout = min(layouts, key=lambda name: timings[name].median)
     return {
         "batch": len(x),
         "precision": precision,
@@ -101,25 +112,30 @@ def measure(model, network, x, expected, precision, budget):
     }
 
 
-def rows(name, options):
+def rows(name, cases, options):
     network, side = seeded_network(name)
     source = exported(network, side)
     model = tl.load(source)
-    rng, count = np.random.default_rng(0), max(options.batches)
+    rng, count = np.random.default_rng(0), max(batch for _, batch, _ in cases)
     # Noise alone averages out to nearly the same logits for every image, so each also gets a colour of its own.
     images = rng.standard_normal((count, 3, side, side), np.float32) + rng.standard_normal((count, 3, 1, 1), np.float32)
     (expected,) = model_runner("onnxruntime", source, {"image": images}, torch.get_num_threads()).outputs()
-    for batch in options.batches:
+    for _, batch, precision in cases:
         x = torch.from_numpy(images[:batch]).cuda()
-        for precision in options.precisions:
-            yield {"model": name, **measure(model, network, x, expected[:batch], precision, options.budget)}
+        yield {"model": name, **measure(model, network, x, expected[:batch], precision, options)}
+
+
+def case(text):
+    name, batch, precision = text.split(":")
+    if precision not in TOLERANCE:
+        raise ValueError(text)
+    return name, int(batch), precision
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=DEFAULT, help="names of torchvision's classifiers")
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 32])
-    parser.add_argument("--precisions", nargs="+", choices=TOLERANCE, default=list(TOLERANCE))
+    parser.add_argument("cases", nargs="*", type=case, default=[*map(case, DEFAULT)], metavar="MODEL:BATCH:PRECISION")
+    parser.add_argument("--both-layouts", action="store_true", help="give PyTorch the faster of NCHW and NHWC")
     parser.add_argument("--budget", type=float, default=0.3, help="seconds of timing for each row")
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True
@@ -127,8 +143,8 @@ def main():
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
     table = []
     try:
-        for name in options.models:
-            table.extend(rows(name, options))
+        for name, cases in itertools.groupby(options.cases, lambda case: case[0]):
+            table.extend(rows(name, list(cases), options))
     finally:
         print(pd.DataFrame(table).to_string(index=False, float_format="{:.3f}".format))
 

@@ -31,6 +31,10 @@ template <int BYTES> FUNCTION void start_copy(void *to, const void *from, bool v
 #define AWAIT_BATCHES(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
 
+// The entry point would wait for the kernel before at once. This one first does all that it can without its inputs.
+FUNCTION void await_inputs() { PROLOGUE }
+#undef PROLOGUE
+#define PROLOGUE
 
 #else
 
@@ -38,17 +42,6 @@ template <int BYTES> FUNCTION void start_copy(void *to, const void *from, bool v
 #define END_BATCH()
 #define AWAIT_BATCHES(pending)
 #define PREFETCH(pointer)
-
-#endif
-
-// The entry point would wait for the kernel before, and admit the next, at once. A kernel that includes this file first
-// does all that it can without its inputs, and admits the next late so that its threadgroups spread evenly.
-#if __CUDA_ARCH__ >= 900
-#undef PROLOGUE
-#define PROLOGUE
-#define await_inputs() asm volatile("griddepcontrol.wait;" ::: "memory")
-#define admit_next_kernel() asm volatile("griddepcontrol.launch_dependents;")
-#else
 #define await_inputs()
-#define admit_next_kernel()
+
 #endif

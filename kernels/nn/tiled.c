@@ -110,8 +110,6 @@ KERNEL {
         }
     }
 
-    admit_next_kernel();
-
     // The sums pass through threadgroup memory, PASS_ROWS of each thread's at a time, and are written in whole rows.
     EACH(pass, CEIL_DIV(THREAD_ROWS, PASS_ROWS)) {
         const int done = pass * PASS_ROWS, count = LESSER(PASS_ROWS, THREAD_ROWS - done);

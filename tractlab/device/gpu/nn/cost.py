@@ -19,36 +19,36 @@ class Costs(NamedTuple):
     An instruction is one for 32 threads, and a line is 128 bytes.
     """
 
-    fma: float = 0.317
+    fma: float = 0.324
     """Per instruction, as are the next three."""
-    tensor: float = 2.45
-    read: float = 0.0923
-    copy: float = 0.363
-    warp_step: float = 9.21
+    tensor: float = 2.99
+    read: float = 0.105
+    copy: float = 0.295
+    warp_step: float = 15.9
     """Per 32 threads and step."""
-    shared_read: float = 0.083
+    shared_read: float = 0.0649
     """Per instruction, of the threadgroup memory's time."""
-    line: float = 1.55
+    line: float = 1.28
     """Per line that a copy touches, and per 128 bytes that it moves."""
-    staged: float = 2.53
-    serial: float = 0.655
+    staged: float = 3.23
+    serial: float = 1.14
     """Per instruction of one thread, when nothing else can run."""
-    serial_read: float = 2.97
-    serial_copy: float = 26.3
-    step: float = 78.4
-    latency: float = 544.0
+    serial_read: float = 2.88
+    serial_copy: float = 10.5
+    step: float = 84.2
+    latency: float = 700
     """Of a copy, which the stages in flight share."""
-    group: float = 353.0
+    group: float = 617
     """Per threadgroup that nothing overlaps, and per pass of its sums."""
-    sum_pass: float = 107.0
-    output: float = 0.712
+    sum_pass: float = 104
+    output: float = 0.985
     """Per 32 sums: written, and gathered from one layer."""
-    layer: float = 2.66
-    launch: float = 2080.0
-    finish: float = 1580.0
+    layer: float = 3.98
+    launch: float = 3150
+    finish: float = 1390
     """The second launch of a split product, and its cost per line."""
-    partial: float = 5.73
-    memory: float = 15.8
+    partial: float = 3.55
+    memory: float = 28.2
     """Per line of the operands, read or written once."""
 
 
