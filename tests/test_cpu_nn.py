@@ -75,6 +75,35 @@ def test_winograd_tiles(kernel, stride):
         assert fault(CPU, task, knobs) is None, (task, knobs)
 
 
+@pytest.mark.parametrize(("kernel", "dilation"), [((3, 3), (2, 3)), ((1, 7), (1, 5)), ((3, 1), (4, 1))], ids=str)
+def test_dilated_winograd_interleaves_its_tiles(kernel, dilation):
+    task = convolution((2, 16, 19, 23), 20, kernel, 1, "same", dilation, epilogue=RELU)
+    problem = Problem.seeded(task)
+    spoilt = problem.inputs[0].copy()
+    spoilt[0, 3, 9, 21] = np.nan
+    for tile in winograd.tiles(layer_of(task)[0])[::8]:
+        kernel = CPU.compile(task, {"tile": tile, "blocks": 3}, problem.weights)
+        assert Problem.of(task, [spoilt], problem.weights).fault(CPU, kernel) is None, tile
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_narrow_groups_share_a_vector_and_keep_nan_apart(width):
+    task, cpu = convolution((1, 5 * width, 6, 7), 5 * width, 3, 2, groups=5), CpuDevice(host(16))
+    problem = Problem.seeded(task)
+    spoilt = problem.inputs[0].copy()
+    spoilt[0, width, 2, 2] = np.nan
+    kernel = cpu.compile(task, {"strategy": "depthwise"}, problem.weights)
+    assert Problem.of(task, [spoilt], problem.weights).fault(cpu, kernel) is None
+
+
+def test_a_signal_is_shared_among_threads():
+    task = with_epilogue(np.random.default_rng(4), convolution((1, 70, 1, 301), 70, (1, 51), (1, 2), groups=70))
+    knobs = CPU.knobs(task, {"threads": 8})
+    assert knobs["strategy"] == "depthwise"
+    assert family(task).design(task, knobs, CPU.target).stages[0].items >= 8
+    assert fault(CPU, task, knobs) is None
+
+
 def test_winograd_matrices_are_a_convolution():
     rng = np.random.default_rng(0)
     for taps in range(2, toom.MAX_POINTS):

@@ -9,7 +9,7 @@ import tractlab as tl
 from tests.runtime_oracle import checked_plan, normal
 from tractlab.testing import node
 
-X = normal(2, 6, 5, 7)
+X, VOLUME = normal(2, 6, 5, 7), normal(2, 4, 5, 3, 4)
 
 
 def ints(*values):
@@ -44,6 +44,8 @@ EVERY_DEVICE = [
     case("ConvTranspose", X, normal(6, 2, 3, 1), normal(4), group=2, strides=(1, 2), pads=(1, 0, 0, 0)),
     case("Gemm", normal(5, 3), normal(4, 5), normal(4), transA=1, transB=1, alpha=0.5, beta=2.0),
     case("BatchNormalization", X, normal(6), normal(6, seed=1), normal(6, seed=2), np.abs(normal(6, seed=3))),
+    case("Conv", VOLUME, normal(8, 2, 3, 2, 1), normal(8), group=2, strides=(2, 1, 1), pads=(2, 0, 0, 1, 1, 0)),
+    case("GroupNormalization", X, normal(6), normal(6, seed=1), num_groups=2),
     case("LRN", X * 9, size=3, alpha=0.1),
     case("Pad", X, ints(0, 0, 1, -1, 0, 0, 0, 2), floats(1.5).reshape(())),
     case("ReduceMean", X, ints(1, 2), keepdims=0),
@@ -99,6 +101,17 @@ CASES = [
     case("Split", X, ints(1, 5), outputs=2, axis=1),
     case("Expand", normal(3, 1), ints(2, 1, 4)),
     *(case("DepthToSpace", normal(2, 8, 3, 2), blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
+    case("SpaceToDepth", normal(2, 3, 4, 6), blocksize=2),
+    *(case("Gather", X, np.array(picks), axis=-1) for picks in (-2, [5, 3, 1], [[0, 0], [-1, 2]])),
+    case("Gather", X > 0, ints(1, 3), axis=1),
+    case("LayerNormalization", X, normal(7)),
+    case("LayerNormalization", X, normal(5, 7), normal(5, 7, seed=1), axis=2, epsilon=0.5, fed=3),
+    case("RMSNormalization", X, normal(7), opset=23),
+    *(case("InstanceNormalization", x, normal(6), normal(6, seed=1)) for x in (X, normal(2, 6, 9))),
+    case("GroupNormalization", X, normal(3), normal(3, seed=1), num_groups=3, opset=18),
+    case("Conv", VOLUME, normal(3, 4, 2, 3, 3), dilations=(3, 1, 1), auto_pad="NOTSET", pads=(4, 1, 1, 0, 1, 1)),
+    case("ConvTranspose", VOLUME, normal(4, 3, 4, 2, 2), strides=(2, 2, 2), pads=(1, 0, 0, 1, 0, 0)),
+    *(case("Conv", X, normal(2, 6, 3, 3), dilations=(6, 7), pads=pads) for pads in ((6, 7, 6, 7), (9, 0, 2, 9))),
     case("Squeeze", normal(1, 3, 1)),
     case("Unsqueeze", X > 0, ints(-1, 0)),
 ]
@@ -120,7 +133,9 @@ def test_a_rule_stays_on_the_device(op, arrays, attributes, fed, outputs, opset,
 @pytest.mark.parametrize(
     (*PARAMETERS, "reason"),
     [
-        (*case("Conv", normal(1, 2, 3, 3, 3), normal(2, 2, 2, 2, 2)).values, "one or two spatial axes"),
+        (*case("Conv", VOLUME, normal(4, 1, 2, 2, 2), group=4).values, "no depthwise convolution over three"),
+        (*case("Gather", X, ints(1, 0), fed=2).values, "indices are not constant"),
+        (*case("LayerNormalization", X, normal(7), outputs=3).values, "statistics"),
         (*case("Conv", X, normal(2, 6, 1, 1), fed=2).values, "'x1' are not constant"),
         (*case("Resize", X, None, floats(1, 1, 2, 2), mode="cubic").values, "nearest and linear"),
         (*case("Add", ints(1, 2), ints(3, 4), fed=2).values, "not int64"),
@@ -140,12 +155,28 @@ def test_what_has_no_kernel_falls_back_with_its_reason(op, arrays, attributes, f
         ("MaxPool", [X], {}, "kernel_shape"),
         ("Conv", [X, normal(2, 5, 1, 1)], {}, "weights 2x5x1x1 in 1 groups do not suit the input 2x6x5x7"),
         ("Add", [X, normal(3)], {}, "2x6x5x7 and 3 do not broadcast"),
+        ("Gather", [X, ints(0, 2)], {}, "indices run from 0 to 2 on an axis of 2"),
+        ("GroupNormalization", [X, normal(6), normal(6)], {"num_groups": 4}, "4 groups do not divide"),
         ("Transpose", [X], {"perm": (0, 0, 1, 2)}, "name an axis twice"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the model can be viewed")
 def test_a_malformed_node_is_named(op, arrays, attributes, message):
     with pytest.raises(tl.TractlabError, match=message):
         tl.testing.run_op(op, arrays, attributes, device="cpu")
+
+
+@pytest.mark.parametrize(("offset", "spread", "dtype"), [(3000, 1, "float32"), (0, 1000, "float16")])
+def test_a_norm_survives_a_large_mean_and_squares_past_float16(offset, spread, dtype):
+    x = (X * spread + offset).astype(dtype)
+    (y,) = tl.testing.run_op("LayerNormalization", [x, np.ones(7, dtype)], device="cpu")
+    x = x.astype(np.float64)
+    tl.testing.assert_close(y, (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True), 1e-3)
+
+
+def test_celu_with_a_negative_alpha():
+    (y,) = tl.testing.run_op("Celu", [X], {"alpha": -2.0}, device="cpu")
+    tl.testing.assert_close(y, np.maximum(X, 0) + np.minimum(0, -2 * np.expm1(X / -2)))
 
 
 def test_sum_pool_is_an_op(device):

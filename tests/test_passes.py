@@ -65,6 +65,47 @@ def test_an_average_pool_moves_behind_its_convolution_and_siblings_merge(counted
     assert next(step for step in plan.steps if step.op == "AveragePool").tasks[0].x.shape[1] == 8
 
 
+def test_a_spelt_out_gelu_fuses_into_its_dense_layer():
+    nodes = [
+        node("MatMul", "x w", "m"),
+        node("Add", "m b", "a"),
+        node("Div", "a root", "d"),
+        node("Erf", "d", "e"),
+        node("Add", "e one", "g"),
+        node("Mul", "a g", "y"),
+    ]
+    constants = {"w": normal(5, 8), "b": normal(8), "root": np.float32(2**0.5), "one": np.float32(1)}
+    assert ops_of(checked_plan(nodes, X, constants)) == ["MatMul"]
+    assert len(ops_of(checked_plan([*nodes, node("Neg", "a", "other")], X, constants))) == 3
+
+
+@pytest.mark.parametrize(("middle", "fused"), [((0, 4, -1), True), ((2, 4, -1), False)])
+def test_pytorchs_group_norm_is_one_step_with_its_activation(middle, fused):
+    nodes = [
+        node("Reshape", "x middle", "r"),
+        node("InstanceNormalization", "r gain shift", "n"),
+        node("Reshape", "n whole", "back"),
+        node("Mul", "back column", "m"),
+        node("Relu", "m", "y"),
+    ]
+    constants = {"middle": middle, "whole": X["x"].shape, "column": normal(16, 1, 1)}
+    plan = checked_plan(nodes, X, constants | {"gain": normal(4), "shift": normal(4, seed=1)})
+    assert (ops_of(plan) == ["GroupNormalization"]) == fused
+
+
+@pytest.mark.parametrize(
+    "test", [node("IsNaN", "x", "c"), node("Less", "x half", "c"), node("Greater", "x half", "c"), None]
+)
+def test_a_where_becomes_a_formula_unless_a_library_runs_anyway(test):
+    x = {"x": np.array([np.nan, -np.inf, -1, 0, 0.5, 2, np.inf], np.float32)}
+    constants = {"half": np.float32(0.5), "seven": np.float32(7)} | ({} if test else {"c": np.arange(7) % 2 == 0})
+    nodes = [*filter(None, [test]), node("Where", "c seven x", "y")]
+    assert {step.engine for step in checked_plan(nodes, x, constants).steps} == {"tractlab"}
+    assert [step.engine for step in checked_plan([*nodes, node("Sign", "y", "z")], x, constants).steps] == [
+        "onnxruntime"
+    ]
+
+
 def test_indices_that_nothing_reads_are_dropped():
     plan = checked_plan([node("MaxPool", "x", "y i", kernel_shape=(2, 2))], X, outputs=["y"])
     assert plan.steps[0].tasks[0].indices is None

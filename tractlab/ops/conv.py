@@ -19,6 +19,7 @@ from tractlab.ops.axes import broadcast_shape
 from tractlab.ops.base import Site
 from tractlab.ops.elementwise import emit_formula, operand_tensor
 from tractlab.ops.lowering import Lowering, Tensor
+from tractlab.ops.volumes import as_planes
 from tractlab.ops.window import window_settings
 from tractlab.tasks.conv import Convolution, MatMul
 from tractlab.tasks.formula import IDENTITY, Formula, argument
@@ -52,8 +53,8 @@ def _image(site: Site, plan: Lowering) -> tuple[Tensor, Array]:
     w, shape = _weights(site, 1), site.shape()
     if len(shape) < 3 or w.ndim != len(shape):
         raise ArgumentError(f"weights {dims(w.shape)} do not suit the input {dims(shape)}")
-    if len(shape) > 4 or not w.size:
-        raise UnsupportedError("its kernel takes one or two spatial axes, and no empty weights")
+    if len(shape) > 5 or not w.size:
+        raise UnsupportedError("its kernel takes at most three spatial axes, and no empty weights")
     if tuple(site.get("kernel_shape", w.shape[2:])) != w.shape[2:]:
         raise ArgumentError(f"kernel_shape {site.get('kernel_shape')} differs from its weights {dims(w.shape)}")
     return plan.floats(0, channels_last(len(shape)) if shape[1] > _FEW_CHANNELS else None), w
@@ -62,12 +63,29 @@ def _image(site: Site, plan: Lowering) -> tuple[Tensor, Array]:
 def _emit(
     plan: Lowering, tensors: Sequence[Tensor], axes: Sequence[Axis], groups: int, epilogue: Formula, w: Array, b: Array
 ) -> None:
-    """Convolve `tensors`, which are x, y and the extras. One spatial axis gains a height of 1."""
+    """Convolve `tensors`, which are x, y and the extras. One spatial axis gains a height of 1, and three lose one."""
+    axes, taps = zip(*map(_trimmed, axes))
+    w = w[:, :, *taps]
     if len(axes) == 1:
         tensors, axes, w = [tensor.unsqueezed(2) for tensor in tensors], [Axis.unit(), *axes], w[:, :, None]
+    elif len(axes) == 3:
+        if groups > 1 and len(w) < groups * _FEW_CHANNELS:
+            raise UnsupportedError("its kernel takes no depthwise convolution over three axes")
+        tensors = as_planes(plan, tensors, axes[0], groups)
+        axes, w = axes[1:], w.swapaxes(1, 2).reshape(len(w), -1, *w.shape[3:])
     x, y, *extras = tensors
     task = Convolution(x.view, y.view, Window(tuple(axes)), groups, epilogue, tuple(extra.view for extra in extras))
     plan.emit(task, x, *extras, y, weights=(w, b))
+
+
+def _trimmed(axis: Axis) -> tuple[Axis, slice]:
+    """Without the outer taps that only ever meet padding, as with a dilation that is larger than the image."""
+    if not axis.out or not (taps := range(axis.taps(axis.out - 1).start, axis.taps(0).stop)):
+        return axis, slice(None)
+    first = min(taps.start, axis.before // axis.dilation)
+    after = max(0, axis.after - (axis.kernel - taps.stop) * axis.dilation)
+    trimmed = replace(axis, kernel=taps.stop - first, before=axis.before - first * axis.dilation, after=after)
+    return replace(trimmed, dilation=1) if trimmed.kernel == 1 else trimmed, slice(first, taps.stop)
 
 
 def conv_window(site: Site) -> Window:
@@ -79,7 +97,7 @@ def conv(site: Site, plan: Lowering) -> None:
     if groups < 1 or x.shape[1] != w.shape[1] * groups or len(w) % groups:
         raise ArgumentError(f"weights {dims(w.shape)} in {groups} groups do not suit the input {dims(x.shape)}")
     window = conv_window(site)
-    y = plan.output(0, x.dtype, (x.shape[0], len(w), *window.out), channels_last(x.rank))
+    y = plan.output(0, x.dtype, (x.shape[0], len(w), *window.out), channels_last(x.rank), gaps=x.rank < 5)
     epilogue, extras = epilogue_of(site, plan, y.shape)
     _emit(plan, [x, y, *extras], window.axes, groups, epilogue, w, conv_bias(site, len(w)))
 
@@ -137,7 +155,8 @@ def conv_transpose(site: Site, plan: Lowering) -> None:
     if math.prod(axis.stride for axis in axes) > _MAX_PHASES:
         raise UnsupportedError(f"its strides multiply to more than {_MAX_PHASES}")
     w = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2).reshape(groups * w.shape[1], -1, *w.shape[2:])
-    y = plan.output(0, x.dtype, (x.shape[0], len(w), *(axis.size for axis in axes)), channels_last(x.rank))
+    shape = (x.shape[0], len(w), *(axis.size for axis in axes))
+    y = plan.output(0, x.dtype, shape, channels_last(x.rank), gaps=x.rank < 5)
     bias, (epilogue, extras) = conv_bias(site, len(w)), epilogue_of(site, plan, y.shape)
     for phase in itertools.product(*map(_phases, axes)):
         source, targets, taps = x, [y, *extras], w

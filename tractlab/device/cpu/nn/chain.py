@@ -119,7 +119,7 @@ def _heights(layers: Sequence[Layer], step: int) -> list[int]:
 
 
 def _registers(layer: Layer, step: int, target: Target) -> tuple[int, int]:
-    return cost.register_tiles(target, _run(layer, step), layer.outputs)[0]
+    return direct.register_tiles(layer, _run(layer, step), target)[0]
 
 
 def _run(layer: Layer, rows: int) -> int:

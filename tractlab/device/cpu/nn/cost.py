@@ -38,11 +38,14 @@ def fits(target: Target, pixels: int, vectors: int) -> bool:
 
 
 @lru_cache(1024)
-def register_tiles(target: Target, columns: int, channels: int) -> list[tuple[int, int]]:
-    """The tiles that are worth weighing, the quickest first."""
+def register_tiles(target: Target, columns: int, channels: int, crowded: bool = False) -> list[tuple[int, int]]:
+    """The tiles that are worth weighing, the quickest first.
+
+    An epilogue in a loop of its own leaves x86 `crowded`: one more pixel, and LLVM spills the sums in the inner loop.
+    """
     tiles = [
         (pixels, vectors)
-        for pixels in range(1, min(columns, MAX_PIXELS) + 1)
+        for pixels in range(1, min(columns, MAX_PIXELS - (crowded and target.x86)) + 1)
         for vectors in range(1, min(8, math.ceil(channels / target.lanes)) + 1)
         if fits(target, pixels, vectors)
     ]

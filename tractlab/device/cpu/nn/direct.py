@@ -20,12 +20,16 @@ _PIECES = 4
 """A thread's channels are cut into up to this many items, so that a quicker thread can take some over."""
 
 
+def register_tiles(layer: Layer, columns: int, target: Target) -> list[tuple[int, int]]:
+    return cost.register_tiles(target, columns, layer.outputs, layer.finish.is_long)
+
+
 def schedules(layer: Layer, given: Knobs, target: Target) -> Iterator[Schedule]:
     height, width, cache = layer.rows.out, layer.columns.out, target.cache_bytes
     x_bytes = 4 * layer.rows.size * layer.columns.size * layer.inputs * layer.groups
     halo_bytes = 4 * (layer.rows.extent - 1) * len(reach(layer.columns, range(width))) * layer.inputs * layer.groups
     y_bytes, w_bytes = (4 * layer.groups * layer.outputs * count for count in (height * width, layer.depth))
-    tiles = [given["registers"]] if "registers" in given else cost.register_tiles(target, width, layer.outputs)
+    tiles = [given["registers"]] if "registers" in given else register_tiles(layer, width, target)
     for pixels, vectors in tiles:
         units, panel = height if height > 1 else -(-width // pixels), vectors * target.lanes
         panels = layer.groups if layer.groups > 1 else -(-layer.outputs // panel)

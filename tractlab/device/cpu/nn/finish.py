@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tractlab.device.cpu.memory import Pointer
-from tractlab.device.cpu.nn.functions import evaluate
+from tractlab.device.cpu.nn.functions import cycles, evaluate
 from tractlab.device.cpu.nn.script import Arguments, Place, Strided
 from tractlab.device.cpu.values import Index, Value
 from tractlab.tasks.formula import IDENTITY, Formula
+
+_UNROLLED_CYCLES = 3
 
 
 class Finish(NamedTuple):
@@ -20,6 +22,11 @@ class Finish(NamedTuple):
     def of(cls, epilogue: Formula, places: Sequence[Place]) -> "Finish":
         """The channels are the last axis of `places`."""
         return cls(epilogue, tuple((place.dtype.char, place.strides[-1]) for place in places))
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a product writes the epilogue once per vector of a pixel, in a loop, to keep its code small."""
+        return cycles(self.epilogue) > _UNROLLED_CYCLES
 
     def read(self, arguments: Arguments, rank: int) -> list[Strided]:
         return [arguments.place(rank, dtype) for dtype, _ in self.places]

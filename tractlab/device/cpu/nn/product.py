@@ -10,13 +10,10 @@ from tractlab.core.view import Array
 from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.memory import Pointer, Variable
-from tractlab.device.cpu.nn import functions
 from tractlab.device.cpu.nn.finish import Finish
 from tractlab.device.cpu.nn.script import SINGLE, Arguments, Place, Script, Strided
 from tractlab.device.cpu.values import Value
 
-_UNROLLED_EPILOGUE = 3
-"""An epilogue of more cycles than this is written once per vector of a pixel, in a loop, to keep the code small."""
 _STREAM_LEAD = 2048
 """Weights that only one tile reads are fetched this many ahead, since a whole panel ahead may not fit the cache."""
 
@@ -68,7 +65,7 @@ class Product:
 
     def _store(self, b: Builder, sums: list[list[Variable]], counts: list[int], outputs: list[Strided]) -> None:
         lanes = b.target.lanes
-        if functions.cycles(self.finish.epilogue) <= _UNROLLED_EPILOGUE:
+        if not self.finish.is_long:
             for pixel, line in enumerate(sums):
                 for v, (total, count) in enumerate(zip(line, counts)):
                     self.finish.store(total.get(), [output.at(pixel) for output in outputs], v * lanes, count)

@@ -19,6 +19,9 @@ from tractlab.device.cpu.target import Target
 from tractlab.device.cpu.values import Type, Value
 from tractlab.tasks.reduce import NEUTRAL, Reduction, Softmax
 
+_SHORT_SUM = 128
+"""A softmax with no more terms than this in a lane sums them in float32."""
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -61,10 +64,10 @@ class Fold:
                 position[self.axis] = index
                 yield Cursor(tuple(position), self.axis, count, self.lanes)
 
-    def total(self, b: Builder, result: Cursor, op: str, term: Callable[[Cursor], Value]) -> Value:
-        """Sums and products are kept in float64, so that their error does not grow with their length."""
+    def total(self, b: Builder, result: Cursor, op: str, term: Callable[[Cursor], Value], wide: bool = True) -> Value:
+        """`wide` sums and products are kept in float64, so that their error does not grow with their length."""
         combine = functions.PRIMITIVES[op]
-        type = Type("f", 64 if op in ("add", "mul") else 32, self.lanes)
+        type = Type("f", 64 if wide and op in ("add", "mul") else 32, self.lanes)
         total = b.variable(NEUTRAL[op], type)
         for cursor in self.terms(b, result):
             value = term(cursor)
@@ -97,6 +100,7 @@ def reduction(task: Reduction, knobs: Knobs, target: Target) -> Design:
 def softmax(task: Softmax, knobs: Knobs, target: Target) -> Design:
     fold = Fold.of(task.x, task.y, [task.axis], target.lanes, 30)
 
+    wide = task.log or task.x.shape[task.axis] > _SHORT_SUM * (1 if fold.axis < fold.kept else target.lanes)
     kept = not task.log and task.y.dtype == np.float32
 
     def power(x: Pointer, y: Pointer, peak: Value, at: Cursor) -> Value:
@@ -108,10 +112,10 @@ def softmax(task: Softmax, knobs: Knobs, target: Target) -> Design:
     def emit(b: Builder, frame: Frame, result: Cursor) -> None:
         x, y = frame.operands
         peak = fold.total(b, result, "max", lambda at: at.load(x, fold.x))
-        total = fold.total(b, result, "add", partial(power, x, y, peak))
+        total = fold.total(b, result, "add", partial(power, x, y, peak), wide)
         near = total.to(np.float32)
         # The winner's log-probability is all in the digits past the sum's leading 1, which float32 drops.
-        lost = (total - near.to(np.float64)).to(np.float32)
+        lost = (total - near.to(total.type)).to(np.float32)
         scale = functions.log(near) + lost / near if task.log else 1.0 / near
         for at in fold.terms(b, result):
             if task.log:

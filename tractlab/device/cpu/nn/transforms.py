@@ -18,6 +18,9 @@ from tractlab.device.cpu.values import FLOAT, Index, Value
 Shape = tuple[int, int, int]
 """The outputs, the taps and the stride along one axis."""
 
+Steps = tuple[int, int]
+"""The dilation of the rows and of the columns. A tile's cells and outputs lie that far apart, and tiles interleave."""
+
 
 @dataclass(frozen=True)
 class Forward:
@@ -25,6 +28,7 @@ class Forward:
 
     rows: Shape
     columns: Shape
+    steps: Steps
     dtype: str
     count: int
 
@@ -33,13 +37,14 @@ class Forward:
         x, zeros = arguments.place(2, self.dtype), arguments.place(0, self.dtype).start
         spare, v = arguments.place(2), arguments.place(3)
         down, along = scheme(*self.rows), scheme(*self.columns)
-        with _tiles(b, first, last, across) as (tile, row, column):
-            row, column = row * (self.rows[0] * self.rows[2]) - top, column * (self.columns[0] * self.columns[2]) - left
+        with _tiles(b, first, last, across, (self.rows[0], self.columns[0]), self.steps) as (tile, row, column):
+            row, column = row * self.rows[2] - top, column * self.columns[2] - left
             with b.loop(0, down.input.shape[1]) as i:
-                limit = b.select(_unsigned(row + i) < _unsigned(height), width, 0)
+                line = row + i * self.steps[0]
+                limit = b.select(_unsigned(line) < _unsigned(height), width, 0)
                 sources = [
-                    zeros.unless(_unsigned(column + j) < _unsigned(limit), x.at(row + i, column + j))
-                    for j in range(along.input.shape[1])
+                    zeros.unless(_unsigned(column + j) < _unsigned(limit), x.at(line, column + j))
+                    for j in range(0, along.input.shape[1] * self.steps[1], self.steps[1])
                 ]
                 targets = [spare.at(i, j) if down.points > 1 else v.at(tile, 0, j) for j in range(along.points)]
                 _transform(b, along.input, sources, targets, channels, self.count)
@@ -59,6 +64,7 @@ class Backward:
 
     rows: Shape
     columns: Shape
+    steps: Steps
     finish: Finish
     count: int
 
@@ -68,17 +74,18 @@ class Backward:
         alarm, outputs, lanes = arguments.place(0).start, self.finish.read(arguments, 2), b.target.lanes
         stray = b.variable(0, FLOAT.times(lanes))
         down, along = scheme(*self.rows), scheme(*self.columns)
-        with _tiles(b, first, last, across) as (tile, row, column):
-            row, column = row * self.rows[0], column * self.columns[0]
+        row_step, column_step = self.steps
+        with _tiles(b, first, last, across, (self.rows[0], self.columns[0]), self.steps) as (tile, row, column):
+            edge = column + (width - 1 - column) // column_step * column_step
             if down.points > 1:
                 with b.loop(0, along.points) as point:
                     sources = [m.at(tile, i, point) for i in range(down.points)]
                     targets = [spare.at(i, point) for i in range(self.rows[0])]
                     _transform(b, down.output, sources, targets, channels, self.count)
-            with b.loop(0, b.minimum(self.rows[0], height - row)) as i:
+            with b.loop(0, b.minimum(self.rows[0], (height - 1 - row) // row_step + 1)) as i:
                 sources = [spare.at(i, j) if down.points > 1 else m.at(tile, 0, j) for j in range(along.points)]
-                columns = [b.minimum(column + j, width - 1) for j in range(self.columns[0])]
-                pixels = [[output.at(row + i, j) for output in outputs] for j in columns]
+                columns = [b.minimum(column + j * column_step, edge) for j in range(self.columns[0])]
+                pixels = [[output.at(row + i * row_step, j) for output in outputs] for j in columns]
                 with _vectors(b, channels, self.count) as channel:
                     sums = _times(along.output, [(source + channel).load(lanes, self.count) for source in sources])
                     # Without a stride, every point counts towards the first output or the last.
@@ -95,6 +102,7 @@ class Backward:
 class Repair:
     """After an alarm, redoes a run of tiles as plain sums, since the transforms smear NaN and infinity over a tile."""
 
+    steps: Steps
     dtype: str
     finish: Finish
 
@@ -104,15 +112,16 @@ class Repair:
         tile_rows, tap_rows, row_stride, tile_columns, tap_columns, column_stride = arguments.numbers(6)
         x, (kernel, bias, patch, alarm) = arguments.place(2, self.dtype), (arguments.place(0).start for _ in range(4))
         results, taps = self.finish.read(arguments, 2), tap_rows * tap_columns
+        row_step, column_step = self.steps
         with (
             b.when(alarm.load().differs(0.0)),
-            _tiles(b, first, last, across) as (_, down, along),
-            b.loop(down * tile_rows, b.minimum((down + 1) * tile_rows, out_height)) as row,
-            b.loop(along * tile_columns, b.minimum((along + 1) * tile_columns, out_width)) as column,
+            _tiles(b, first, last, across, (tile_rows, tile_columns), self.steps) as (_, down, along),
+            b.loop(down, b.minimum(down + tile_rows * row_step, out_height), row_step) as row,
+            b.loop(along, b.minimum(along + tile_columns * column_step, out_width), column_step) as column,
         ):
             with b.loop(0, taps) as tap, b.loop(0, inputs) as channel:
-                i = b.lift(tap) // tap_columns + row * row_stride - top
-                j = b.lift(tap) % tap_columns + column * column_stride - left
+                i = b.lift(tap) // tap_columns * row_step + row * row_stride - top
+                j = b.lift(tap) % tap_columns * column_step + column * column_stride - left
                 (patch + channel * taps + tap).store(b.lift(0.0))
                 with b.when((_unsigned(i) < _unsigned(height)) & (_unsigned(j) < _unsigned(width))):
                     (patch + channel * taps + tap).store((x.at(i, j) + channel).load())
@@ -133,11 +142,14 @@ def _inner(b: Builder, left: Pointer, right: Pointer, length: Value) -> Value:
 
 
 @contextmanager
-def _tiles(b: Builder, first: Value, last: Value, across: Value) -> Iterator[tuple[Index, Value, Value]]:
-    """Each tile's number within the run, and its row and column in the grid of tiles."""
+def _tiles(
+    b: Builder, first: Value, last: Value, across: Value, sizes: tuple[Index, Index], steps: Steps
+) -> Iterator[tuple[Index, Value, Value]]:
+    """Each tile's number within the run, and the row and column of its first output."""
     row, column = b.variable(first // across), b.variable(first % across)
     with b.loop(0, last - first) as tile:
-        yield tile, row.get(), column.get()
+        top, left = (at // d * d * n + at % d for at, n, d in zip((row.get(), column.get()), sizes, steps))
+        yield tile, top, left
         wraps = (column.get() + 1).equals(across)
         row.set(row.get() + wraps.to(np.int64))
         column.set(b.select(wraps, 0, column.get() + 1))

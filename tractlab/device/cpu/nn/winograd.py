@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from tractlab.core.view import Array
+from tractlab.core.window import Axis
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.nn import cost
@@ -40,9 +41,9 @@ def tiles(layer: Layer) -> list[tuple[int, int]]:
     axes = layer.rows, layer.columns
     if layer.inputs < (_LEAST_GROUP if layer.groups > 1 else 1) or layer.x.strides[2] != 1:
         return []
-    if any(axis.extent > axis.kernel or axis.kernel >= MAX_POINTS for axis in axes):
+    if any(min(axis.stride, axis.dilation) > 1 or axis.kernel >= MAX_POINTS for axis in axes):
         return []
-    return _tiles(*((axis.kernel, axis.stride, min(axis.out, MAX_POINTS)) for axis in axes))
+    return _tiles(*((axis.kernel, axis.stride, min(-(-axis.out // axis.dilation), MAX_POINTS)) for axis in axes))
 
 
 @lru_cache(256)
@@ -71,7 +72,13 @@ def _counts(layer: Layer, tile: tuple[int, int]) -> tuple[int, int]:
     """How many tiles there are, and how many points each has."""
     axes = list(zip((layer.rows, layer.columns), tile))
     points = math.prod(scheme(size, axis.kernel, axis.stride).points for axis, size in axes)
-    return math.prod(-(-axis.out // size) for axis, size in axes), points
+    return math.prod(_count(axis, size) for axis, size in axes), points
+
+
+def _count(axis: Axis, size: int) -> int:
+    """Each stretch of `size * dilation` outputs is covered by `dilation` interleaved tiles."""
+    whole, rest = divmod(axis.out, size * axis.dilation)
+    return whole * axis.dilation + min(rest, axis.dilation)
 
 
 def _schedules(layer: Layer, tile: tuple[int, int], given: Knobs, target: Target) -> Iterator[Schedule]:
@@ -109,7 +116,7 @@ def write(script: Script, layer: Layer, schedule: Schedule) -> None:
         layer, tile = replace(layer, rows=layer.columns, columns=layer.rows, x=x, places=tuple(places)), tile[::-1]
     rows, columns = ((size, axis.kernel, axis.stride) for size, axis in zip(tile, (layer.rows, layer.columns)))
     down, along = scheme(*rows), scheme(*columns)
-    (count, points), across = _counts(layer, tile), -(-layer.columns.out // tile[1])
+    (count, points), across = _counts(layer, tile), _count(layer.columns, tile[1])
     spread = np.kron(down.kernel, along.kernel).astype(np.float32)
 
     def pack(first: int, out: Array, weights: Sequence[Array], channels: slice) -> None:
@@ -123,9 +130,10 @@ def write(script: Script, layer: Layer, schedule: Schedule) -> None:
     bias, offsets = layer.bias(script), script.table(np.arange(layer.inputs, dtype=np.int64))
     widest = max(padded(layer.inputs, lanes), vectors * lanes)
     zeros = script.zeros(widest)
-    forward = Forward(rows, columns, layer.x.dtype.char, min(lanes, layer.inputs))
+    steps = layer.rows.dilation, layer.columns.dilation
+    forward = Forward(rows, columns, steps, layer.x.dtype.char, min(lanes, layer.inputs))
     sizes, pads, outs = zip(*((axis.size, axis.before, axis.out) for axis in (layer.rows, layer.columns)))
-    repair, kernel = Repair(layer.x.dtype.char, layer.finish), script.unpacked().by(layer.depth)
+    repair, kernel = Repair(steps, layer.x.dtype.char, layer.finish), script.unpacked().by(layer.depth)
     geometry = layer.inputs, *sizes, *pads, *rows, *columns
 
     def item(x: Place, block: range, panels: Sequence[Panel], first: int) -> None:
@@ -139,7 +147,7 @@ def write(script: Script, layer: Layer, schedule: Schedule) -> None:
             multiply(script, pixels, (points, 1, len(block)), panel, offsets, sources, products, Finish())
             channel, extent = first + panel.channel, (*run, panel.width, *outs)
             shifts, outputs = bias.at(channel).by(), [_pixels(place.at(0, 0, channel)) for place in layer.places]
-            backward = Backward(rows, columns, layer.finish, min(lanes, panel.width))
+            backward = Backward(rows, columns, steps, layer.finish, min(lanes, panel.width))
             script.call(backward, extent, (m, spare, shifts, alarm, *outputs))
             script.call(repair, (*extent, *geometry), (x, kernel.at(channel).by(), shifts, patch, alarm, *outputs))
 
