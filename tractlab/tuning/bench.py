@@ -11,17 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tractlab.core.errors import ArgumentError, CompileError, UnsupportedError
-from tractlab.core.view import View
+from tractlab.core.view import ALIGN, View
 from tractlab.device.base import Address, Device, Kernel
 from tractlab.device.cache import MemoryCache
-from tractlab.device.check import Problem
+from tractlab.device.check import Problem, place
 from tractlab.device.cpu.target import cores
 from tractlab.device.gpu.device import GpuDevice
 from tractlab.device.registry import find_device
 from tractlab.measure.timer import SelfTimed, Timing, race
 from tractlab.tasks.base import Task
 from tractlab.tasks.copy import Copy
-from tractlab.tuning.edits import pointed
+from tractlab.tuning.compilers import precompile
+from tractlab.tuning.edits import pointed, sources
 from tractlab.tuning.problem import Memory, call_of, few_images, with_traps
 from tractlab.tuning.verify import Verifier, differ_kernel
 from tractlab.tuning.work import COPY, Candidate, Trial, Work
@@ -94,19 +95,20 @@ class Bench:
 
     def _lay_out(self) -> _Data:
         task, device = self.work.task, self.device
-        outputs = [Memory.of(view) for view in task.outputs]
         with ThreadPoolExecutor() as helpers:
+            poisoning = helpers.map(Memory.of, task.inputs)
+            outputs = [Memory.of(view) for view in task.outputs]
             differs = [helpers.submit(differ_kernel, device, memory) for memory in outputs]
             trapped = helpers.submit(lambda: with_traps(self._few.result()))
-            inputs = [Memory.of(view) for view in task.inputs]
+            inputs = list(poisoning)
             for memory, images in zip(inputs, self._few.result().inputs):
                 memory.fill(images)
-            sets = self._sets([*inputs, *outputs])
-            copy_sets = self._sets([Memory.of(copy_of(task).x)] * 2)
+            sets = self._sets(inputs, task.outputs)
+            copy_sets = self._sets([], [copy_of(task).x] * 2)
             checks = [(memory, differ.result()) for memory, differ in zip(outputs, differs)]
             return _Data(Verifier(device, task, trapped.result(), inputs, checks), sets, copy_sets)
 
-    def _sets(self, operands: Sequence[Memory]) -> _Sets:
+    def _sets(self, inputs: Sequence[Memory], others: Sequence[View]) -> _Sets:
         """The operands of each call in a timed program. Several calls in a row hide the cost of starting one."""
         task, device = self.work.task, self.device
         if device.kind == "gpu" and not counts_launches(device):
@@ -114,8 +116,16 @@ class Bench:
         else:
             calls = min(16, max(1, (1 << 20) // (task.nbytes + task.flops // 8))) if device.name == "cpu" else 1
         distinct = math.ceil(_PAST_THE_CACHE / task.nbytes) if device.kind == "gpu" and self.work.cold else 1
-        sets = [[memory.upload(device) for memory in operands] for _ in range(min(calls, distinct))]
+        count = min(calls, distinct)
+        sets = [[*(memory.upload(device) for memory in inputs), *map(self._blank, others)] for _ in range(count)]
         return sets * max(1, calls // len(sets))
+
+    def _blank(self, view: View) -> Address:
+        """Memory whose contents do not matter. The host's must still be written once, or it is all one page."""
+        if self.device.kind == "gpu" and not view.reach.start:
+            offset = view.align % ALIGN
+            return Address(self.device.allocate(offset + view.reach.stop * view.dtype.itemsize), offset)
+        return place(self.device, view)
 
     def _kernel(self, candidate: Candidate) -> Kernel:
         device, task = self.device, self.work.task
@@ -125,9 +135,12 @@ class Bench:
                 return device.build(copy_of(task), device.default_knobs(copy_of(task), self.work.given))
             knobs = device.default_knobs(task, candidate.knobs)
             weights = self._few.result().weights if task.weights else ()
-            if candidate.edited and isinstance(device, GpuDevice):
-                return device.build(task, knobs, weights, dict(self.work.edits))
-            return device.build(task, knobs, weights)
+            if not isinstance(device, GpuDevice):
+                return device.build(task, knobs, weights)
+            if arch := device.driver.limits.cuda_arch:
+                for source in sources(self.work, device, candidate):
+                    precompile(source, arch)
+            return device.build(task, knobs, weights, dict(self.work.edits) if candidate.edited else None)
 
         kernel = self._kernels.get(candidate, build)
         self._compiled.add(candidate)

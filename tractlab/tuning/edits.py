@@ -7,7 +7,8 @@ from typing import Any
 from tractlab.core.errors import ArgumentError
 from tractlab.device.base import Device
 from tractlab.device.gpu.device import GpuDevice
-from tractlab.device.gpu.source import kernel_files
+from tractlab.device.gpu.source import assemble, kernel_files
+from tractlab.tuning.work import Candidate, Work
 
 MAX_LETTERS = 1 << 20
 _SHOWN_ERRORS = 5
@@ -34,6 +35,12 @@ def checked_edits(edits: Any, device: Device) -> tuple[tuple[str, str], ...]:
         if len(text) > MAX_LETTERS:
             raise ArgumentError(f"the edit of {name} has {len(text):,} characters, but the most is {MAX_LETTERS:,}")
     return tuple(edits.items())
+
+
+def sources(work: Work, device: GpuDevice, candidate: Candidate) -> list[str]:
+    """The text of each of a candidate's launches."""
+    edits, prelude = dict(work.edits) if candidate.edited else None, device.driver.prelude
+    return [assemble(work.task, launch, prelude, edits) for launch in device.launches(work.task, candidate.knobs)]
 
 
 def pointed(log: str, edits: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from tractlab.core.errors import ArgumentError, TractlabError
 from tractlab.device.base import Knobs
 from tractlab.tuning.result import Tuning
 from tractlab.tuning.search import Search
-from tractlab.tuning.space import REFUSALS, Space, named, plain
+from tractlab.tuning.space import REFUSALS, Space, distance, named, plain
 from tractlab.tuning.sweep import Runner, Sweep
 from tractlab.tuning.work import Candidate, Trial
 
@@ -175,8 +175,10 @@ class Session:
         self._changed()
 
     def _plane(self, knobs: Knobs, names: Sequence[str]) -> Iterator[Knobs]:
+        """Outwards from `knobs`."""
         dials = self.dials(knobs)
-        for values in itertools.product(*(dials[name] for name in names)):
+        centre, cells = dials_of(knobs), itertools.product(*(dials[name] for name in names))
+        for values in sorted(cells, key=lambda cell: sum(map(distance, cell, (centre[name] for name in names)))):
             given = turned(knobs, **dict(zip(names, values)))
             with suppress(*REFUSALS):
                 yield self.space.complete(given).knobs

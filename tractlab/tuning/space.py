@@ -10,9 +10,9 @@ from tractlab.device.base import Device, Knobs
 from tractlab.device.gpu.device import GpuDevice
 from tractlab.device.gpu.knobs import as_threadgroup, threadgroup_fault
 from tractlab.device.gpu.launch import Triple, halvings, power_of_two
-from tractlab.device.gpu.source import assemble
 from tractlab.device.gpu.tiles import SIMD
 from tractlab.tasks.pool import Pooling
+from tractlab.tuning.edits import sources
 from tractlab.tuning.work import COPY, Candidate, Trial, Work
 
 MAX_CANDIDATES = 100_000
@@ -97,11 +97,9 @@ class Space:
         )
 
     def source(self, candidate: Candidate) -> str:
-        task, device, edits = self.work.task, self.device, dict(self.work.edits)
-        if not (candidate.edited and isinstance(device, GpuDevice)):
-            return device.source(task, candidate.knobs)
-        launches = device.launches(task, candidate.knobs)
-        return "\n".join(assemble(task, launch, device.driver.prelude, edits) for launch in launches)
+        if not isinstance(self.device, GpuDevice):
+            return self.device.source(self.work.task, candidate.knobs)
+        return "\n".join(sources(self.work, self.device, candidate))
 
     def every(self) -> Iterator[Knobs]:
         for strategy in self.strategies:

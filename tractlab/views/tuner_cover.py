@@ -47,7 +47,7 @@ def cover_of(space: Space, knobs: Knobs) -> Cover:
     idle = 1 - math.prod(launch.grid) / (launch.groups * launch.threads)
     story += f" on a grid of {dims(launch.grid)}. {idle:.0%} of the threads are idle"
     if unused := round_up(launch.threads, SIMD) - launch.threads:
-        story += f", and {unused} lanes of each group's last SIMD group"
+        story += f". Each threadgroup leaves {unused} of its {round_up(launch.threads, SIMD)} SIMD lanes empty"
     axes = "x", "y"
     if knobs["strategy"] in TILED:
         axes = ("x: channels", "y: columns") if task.channels_last else ("x: columns", "y: rows")
