@@ -1,6 +1,9 @@
 """The stand-ins really have the traps that the drivers steer round. Otherwise passing on them would prove little."""
 
+import subprocess
+import sys
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,3 +115,13 @@ def test_pyobjc_has_its_traps():
     assert ran_with[0] == 0
     work.waitUntilCompleted()
     assert (ran_with[0], work.error()) == (48, None)
+
+
+def test_code_loads_when_the_free_address_space_is_scattered():
+    script = """
+import mmap
+from tests.metal import host
+between = [mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE) for _ in range(5)]
+host._runtime()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
