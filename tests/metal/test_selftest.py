@@ -90,6 +90,13 @@ def test_auto_moves_on_with_one_warning(mac):
     assert ["self-test" in str(warning.message) for warning in caught] == [True]
 
 
+def test_two_failed_drivers_share_one_warning(mac):
+    registry._opened.update({api: selftest.SelfTestError(f"{api} failed") for api in standin.NAMES})
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert [registry.find_device("auto").name for _ in range(2)] == ["cpu"] * 2
+    assert [str(warning.message) for warning in caught] == ["metal failed\nmetalcompute failed"]
+
+
 def test_a_test_that_ran_out_of_time_is_not_remembered(mac, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(selftest, "TIME_LIMIT", 0.001)

@@ -21,6 +21,8 @@ _lock = threading.RLock()
 
 def _open(api: str) -> list[Device] | DeviceError:
     """The devices of one API, or why there are none."""
+    if api in _opened:  # With no lock, which a fork could leave held for good.
+        return _opened[api]
     with _lock:
         if api not in _opened:
             module = import_module("tractlab.device.cpu.device" if api == "cpu" else f"tractlab.device.gpu.{api}")
@@ -34,15 +36,16 @@ def _open(api: str) -> list[Device] | DeviceError:
 def _best_gpu() -> Device | None:
     from tractlab.device.selftest import SelfTestError
 
-    for api in GPU_APIS:
-        found = _open(api)
+    best, failures = None, []
+    for found in map(_open, GPU_APIS):
         if isinstance(found, SelfTestError) and found not in _told:
-            _told.add(found)
-            warnings.warn(str(found), TractlabWarning, stacklevel=2)
-        for device in () if isinstance(found, DeviceError) else found:
-            if device.kind == "gpu":
-                return device
-    return None
+            failures.append(found)
+        if not isinstance(found, DeviceError) and (best := next((d for d in found if d.kind == "gpu"), None)):
+            break
+    if failures:
+        _told.update(failures)
+        warnings.warn("\n".join(map(str, failures)), TractlabWarning, stacklevel=2)
+    return best
 
 
 def find_device(name: str | Device) -> Device:
