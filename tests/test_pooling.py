@@ -10,6 +10,7 @@ import tractlab as tl
 from tests import oracle
 from tractlab.core.errors import UnsupportedError
 from tractlab.core.match import mismatch
+from tractlab.device.cpu import buffers
 from tractlab.device.registry import find_device
 from tractlab.runtime.operands import forget_calls
 
@@ -169,6 +170,27 @@ def test_lists_and_tensors():
         tl.max_pool(torch.tensor(X, requires_grad=True), 2)
 
 
+def test_tensors_whose_memory_is_not_their_values():
+    torch = pytest.importorskip("torch")
+    negated = (torch.tensor(-X) * 1j).conj().imag
+    assert negated.is_neg()
+    assert torch.equal(tl.max_pool(negated, 3, 2), torch.tensor(MAXIMA))
+    with pytest.raises(tl.TractlabError, match="no values"):
+        tl.max_pool(torch.empty(X.shape, device="meta"), 2)
+
+
+@pytest.mark.parametrize("kernel", [3.0, (3.0, 3), [3, 3], np.int8(3), np.array(3), np.array([3, 3])])
+def test_equal_settings_mean_the_same(kernel):
+    assert {tl.Pool("max", kernel, 2, ceil_mode=np.array(0), p=2.0)} == {tl.Pool("max", 3, 2)}
+    np.testing.assert_array_equal(tl.max_pool(X, kernel, 2, [[0, 0], 0], ceil_mode=np.array(False)), MAXIMA)
+
+
+def test_more_memory_than_the_host_has_is_never_asked_for(monkeypatch):
+    monkeypatch.setattr(buffers, "HOST_BYTES", 1 << 20)
+    with pytest.raises(tl.TractlabError, match="no room"):
+        tl.max_pool(X, 1, padding=100)
+
+
 def test_out(device):
     wide = np.zeros((2, 10, 4, 5), np.float32)
     for out in (np.empty_like(MAXIMA), np.empty(MAXIMA.shape, np.float32, "F"), wide[:, 2:8]):
@@ -198,7 +220,13 @@ def test_out_may_interleave_with_the_input_but_not_overlap_it(device):
         (X.astype(object), {}, "array of numbers"),
         ([[1], [1, 2]], {}, "cannot be read as an array"),
         (np.ma.masked_less(X, 0), {}, "masked"),
-        (X, {"stride": 2.0}, "whole numbers"),
+        (X, {"stride": 2.5}, "whole numbers"),
+        (X, {"stride": "2"}, "whole numbers"),
+        (X, {"kernel": {2, 3}}, "whole numbers"),
+        (X, {"padding": True}, "use numbers or one of"),
+        (X, {"ceil_mode": "False"}, "True or False"),
+        (X, {"indices": np.array([1, 0])}, "True or False"),
+        (X[:0], {"padding": 2**31 - 1}, "no room"),
         (X, {"threads": 0}, "threads must be"),
         (X, {"threads": [2]}, "threads must be"),
         (X, {"threadgroup": (8, 8, 1)}, "is for GPUs"),

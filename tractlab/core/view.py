@@ -72,6 +72,16 @@ class View:
         """Its axes from the largest stride to the smallest."""
         return tuple(sorted(range(self.rank), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] == 1)))
 
+    @property
+    def overlaps_itself(self) -> bool:
+        """False where each axis steps past all those inside it, so that no two elements can share memory."""
+        span = 0
+        for axis in reversed(self.order if self.size else ()):
+            if self.shape[axis] > 1 and abs(self.strides[axis]) <= span:
+                return True
+            span += (self.shape[axis] - 1) * abs(self.strides[axis])
+        return False
+
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         """Whether it lies as `View.dense` would lay it out."""
         wanted = View.dense(self.dtype, self.shape, order).strides

@@ -1,7 +1,6 @@
 """The geometry of a sliding window, resolved once for shape rules, kernels and pictures."""
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -150,8 +149,14 @@ def _resolve(size: int, kernel: int, stride: int, dilation: int, pad: str | tupl
     return Axis(size, kernel, stride, dilation, *pad, out)
 
 
+def _entries(value: Any, count: int) -> list[Any]:
+    """The entries of a list, tuple or array, or anything else `count` times."""
+    ordered = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+    return list(value) if ordered or getattr(value, "ndim", 0) else [value] * count
+
+
 def _listed(name: str, value: Any, rank: int) -> list[Any]:
-    values = list(value) if hasattr(value, "__len__") and getattr(value, "ndim", True) else [value] * rank
+    values = _entries(value, rank)
     if len(values) != rank:
         hint = "; (before, after) pairs must nest, as in ((1, 2), (0, 1))" if name == "padding" else ""
         raise ArgumentError(f"{name} {value!r} has {len(values)} entries, but the input has {rank} spatial axes{hint}")
@@ -159,10 +164,13 @@ def _listed(name: str, value: Any, rank: int) -> list[Any]:
 
 
 def _whole(name: str, value: Any, least: int) -> int:
+    """Equal values meet in caches, so 2.0 must mean what 2 does."""
     try:
-        number = operator.index(value)
-    except TypeError:
-        raise ArgumentError(f"{name} must be made of whole numbers, got {value!r}") from None
+        number = int(value)
+    except (TypeError, ValueError, OverflowError):
+        number = None
+    if number is None or number != value:
+        raise ArgumentError(f"{name} must be made of whole numbers, got {value!r}")
     if not least <= number <= MAX_EXTENT:
         raise ArgumentError(f"{name} must be from {least} to {MAX_EXTENT:,}, got {number}")
     return number
@@ -175,13 +183,13 @@ def per_axis(name: str, value: Sizes, rank: int) -> tuple[int, ...]:
 
 def per_axis_padding(padding: Padding, rank: int) -> str | tuple[tuple[int, int], ...]:
     """`"valid"`, `"same_upper"`, `"same_lower"`, or one `(before, after)` pair per axis."""
-    if isinstance(padding, str):
-        if (mode := _MODES.get(padding.strip().lower())) is None:
+    if isinstance(padding, str) or padding is True:
+        if (mode := _MODES.get(str(padding).strip().lower())) is None:
             raise ArgumentError(f"padding {padding!r} is unknown; use numbers or one of {', '.join(_MODES)}")
         return mode
     pairs = []
     for entry in _listed("padding", padding, rank):
-        pair = list(entry) if hasattr(entry, "__len__") and getattr(entry, "ndim", True) else [entry, entry]
+        pair = _entries(entry, 2)
         if len(pair) != 2:
             raise ArgumentError(f"padding for one axis is an int or a (before, after) pair, got {entry!r}")
         pairs.append((_whole("padding", pair[0], 0), _whole("padding", pair[1], 0)))

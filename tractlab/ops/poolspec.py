@@ -1,7 +1,7 @@
 """A pool as people describe it, before it meets an input."""
 
-import math
 import numbers
+import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
@@ -40,9 +40,15 @@ class PoolSpec:
         kind = _KINDS.get(str(self.kind).strip().lower())
         if kind is None:
             raise ArgumentError(f"pool kind {self.kind!r} is unknown; use max, avg, sum or lp")
+        for name in ("ceil_mode", "count_include_pad", "indices"):
+            flag = getattr(self, name)
+            if getattr(flag, "ndim", 0) or flag not in (None, False, True):
+                raise ArgumentError(f"{name} must be True or False, got {flag!r}")
+            object.__setattr__(self, name, bool(flag))
         if self.indices and kind != "max":
             raise ArgumentError(f"only a max pool has indices, not a {kind} pool")
-        if not (isinstance(self.p, numbers.Real) and 0 < float(self.p) < math.inf):
+        p = self.p.item() if isinstance(self.p, np.generic) else self.p
+        if not (isinstance(p, numbers.Real) and sys.float_info.min <= p <= sys.float_info.max):
             raise ArgumentError(f"p must be a positive, finite number, got {self.p!r}")
         layout = Layout.parse(self.layout)
         kernel = per_axis("kernel", self.kernel, layout.spatial)
@@ -57,6 +63,7 @@ class PoolSpec:
             "padding": padding,
             "dilation": per_axis("dilation", self.dilation, layout.spatial),
             "layout": layout.name,
+            "p": int(p) if p % 1 == 0 else float(p),
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
@@ -86,7 +93,7 @@ class PoolSpec:
             View.dense(dtype, out, order),
             _KINDS[self.kind],
             window,
-            count_include_pad=bool(self.count_include_pad) and self.kind == "avg",
+            count_include_pad=self.count_include_pad and self.kind == "avg",
             p=float(self.p) if self.kind == "lp" else 2.0,
             indices=View.dense(np.int64, out, order) if self.indices else None,
         )

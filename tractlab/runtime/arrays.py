@@ -18,11 +18,11 @@ from tractlab.device.cpu import results
 from tractlab.device.cpu.threads import checked_threads
 from tractlab.device.registry import find_device
 from tractlab.runtime.operands import (
-    Launcher,
     canonical_view,
     empty,
     hand_back,
     host_view,
+    launcher,
     on_host,
     receive,
     remembered,
@@ -98,8 +98,8 @@ def _conversion(
     result = View.dense(given.dtype, shape)
     places = _canonical(result, new, count)[0]
 
-    def copier(x: _Part, y: _Part) -> Launcher:
-        return Launcher(device, Copy(x[0], y[0]), thread_limit(device, threads), [x[1], y[1]])
+    def copier(x: _Part, y: _Part) -> Callable[..., None]:
+        return launcher(device, Copy(x[0], y[0]), thread_limit(device, threads), [x[1], y[1]])
 
     if old and new:
         return result, copier((cells, offset), (places, 0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +23,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 Settings = tuple[tuple[str, Any], ...]
 """Given knobs, in a form that can be a key."""
 
+_OVERLAP_WORK = 1 << 20
+"""Proving that interleaved arrays are apart can take exponential time. Past this many steps they count as sharing."""
+
 _clearers: list[Callable[[], None]] = []
 
 
@@ -40,24 +43,23 @@ def forget_calls() -> None:
         clear()
 
 
-class Launcher:
-    """Runs one task on buffers. Each thread that is in it at one time has a program of its own."""
+def launcher(device: Device, task: Task, settings: Settings, offsets: Sequence[int]) -> Callable[..., None]:
+    """A function that runs one task on buffers. Each thread that is in it at one time has a program of its own."""
+    operands = tuple(Address(Slot(position), offset) for position, offset in enumerate(offsets))
+    idle: list[Program] = []
 
-    def __init__(self, device: Device, task: Task, settings: Settings, offsets: Sequence[int]) -> None:
-        operands = tuple(Address(Slot(position), offset) for position, offset in enumerate(offsets))
-        self._record = partial(_record, device, task, dict(settings), operands)
-        self._idle: list[Program] = []
-
-    def __call__(self, *buffers: Buffer) -> None:
+    def launch(*buffers: Buffer) -> None:
         try:
-            program = self._idle.pop()
+            program = idle.pop()
         except IndexError:
-            program = self._record()
+            program = _record(device, task, dict(settings), operands)
         program.run(*buffers)
-        self._idle.append(program)
+        idle.append(program)
+
+    return launch
 
 
-launcher = remembered(Launcher)
+_known_launcher = remembered(launcher)
 
 
 def _record(device: Device, task: Task, given: dict[str, Any], operands: tuple[Address, ...]) -> Program:
@@ -71,8 +73,8 @@ def _record(device: Device, task: Task, given: dict[str, Any], operands: tuple[A
 
 
 def run(task: Task, arrays: Sequence[DeviceArray], settings: Settings = ()) -> None:
-    addresses = [array.address for array in arrays]
-    launcher(arrays[0].device, task, settings, tuple(at for _, at in addresses))(*(buffer for buffer, _ in addresses))
+    buffers, offsets = zip(*(array.address for array in arrays))
+    _known_launcher(arrays[0].device, task, settings, offsets)(*buffers)
 
 
 def copy(source: DeviceArray, target: DeviceArray, settings: Settings = ()) -> None:
@@ -106,6 +108,10 @@ def receive(x: Any, name: str = "x", *, written: bool = False) -> DeviceArray:
     """Any array as one on its device. What is to be `written` must be the caller's own memory, never a copy."""
     if isinstance(x, DeviceArray):
         return x
+    if hasattr(x, "resolve_neg") and not written:  # PyTorch may leave a sign to be applied, which DLPack drops.
+        x = x.resolve_conj().resolve_neg()
+    if getattr(x, "is_meta", False):
+        raise ArgumentError(f"{name} is a meta tensor, which has no values; pass a CPU or CUDA tensor")
     if not isinstance(x, np.ndarray) and is_cuda(x):
         return from_dlpack(x)
     array = _as_numpy(x, name)
@@ -165,7 +171,7 @@ def check_targets(x: DeviceArray, targets: Sequence[DeviceArray], wanted: Sequen
     for number, (target, view) in enumerate(zip(targets, wanted)):
         if (target.shape, target.dtype) != (view.shape, view.dtype):
             raise ArgumentError(f"out must be {view.dtype} of shape {view.shape}, got {target.dtype} {target.shape}")
-        if overlaps_itself(target.view):
+        if target.view.overlaps_itself:
             raise ArgumentError("out has elements that share memory, as a broadcast array does; pass a copy of it")
         if any(_overlap(target, other) for other in (x, *targets[:number])):
             raise ArgumentError("out shares memory with the input or another output; pass a separate array")
@@ -173,14 +179,5 @@ def check_targets(x: DeviceArray, targets: Sequence[DeviceArray], wanted: Sequen
 
 def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
     if a.device is b.device and a.device.name == "cpu":
-        return np.shares_memory(on_host(a), on_host(b))
+        return np.may_share_memory(on_host(a), on_host(b), max_work=_OVERLAP_WORK)
     return a.overlaps(b)
-
-
-def overlaps_itself(view: View) -> bool:
-    span = 0
-    for axis in reversed(view.order if view.size else ()):
-        if view.shape[axis] > 1 and abs(view.strides[axis]) <= span:
-            return True
-        span += (view.shape[axis] - 1) * abs(view.strides[axis])
-    return False

@@ -1,5 +1,6 @@
 """From a pool and an array to a task and a launch: a short way for NumPy arrays, and the way for everything."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tractlab.core.errors import ArgumentError, TractlabWarning, UnsupportedError
+from tractlab.core.errors import ArgumentError, OutOfMemoryError, TractlabWarning, UnsupportedError
+from tractlab.core.text import dims
 from tractlab.core.view import Array, Shape, View, channels_last
 from tractlab.core.window import Sizes
 from tractlab.device.array import DeviceArray
@@ -17,8 +19,11 @@ from tractlab.device.registry import find_device
 from tractlab.device.selftest import family_fault
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.runtime import operands
-from tractlab.runtime.operands import Launcher, Settings, canonical_view, host_view, remembered
+from tractlab.runtime.operands import Settings, canonical_view, host_view, remembered
 from tractlab.tasks.pool import Pooling
+
+_MOST_CELLS = 1 << 56
+"""Not even an empty array can have axes that multiply to much more."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Fit:
 @remembered
 def _fit(pool: PoolSpec, view: View) -> Fit:
     layout, task = pool.axes, pool.task(view.shape, view.dtype)
+    if math.prod(filter(None, task.y.shape)) > _MOST_CELLS:
+        raise OutOfMemoryError(f"there is no room for a result of shape {dims(task.y.shape)}; check the padding")
     x = canonical_view(view, layout)
     innermost = next((axis for axis in reversed(range(2, x.rank)) if x.shape[axis] > 1), None)
     across, along = x.shape[1] > 1 and x.strides[1] == 1, innermost is not None and x.strides[innermost] == 1
@@ -74,10 +81,10 @@ def host_call(
     if out:
         target = host_view(*out)
         alike = target and [(target.dtype, target.shape)] == [(output.dtype, output.shape) for output in fit.outputs]
-        task = fit.into(pool, [target]) if target and alike and not operands.overlaps_itself(target) else None
+        task = fit.into(pool, [target]) if target and alike and not target.overlaps_itself else None
     if task is None:
         return None
-    launch = Launcher(cpu, task, operands.thread_limit(cpu, threads), [0] * (1 + len(fit.outputs)))
+    launch = operands.launcher(cpu, task, operands.thread_limit(cpu, threads), [0] * (1 + len(fit.outputs)))
     new_values, *new_indices = map(results.maker, fit.outputs)
 
     def call(x: Array, y: Array | None) -> Array:

@@ -1,9 +1,10 @@
 """Pooling on arrays: `Pool`, and a function for each kind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from tractlab.runtime.poolcalls import host_call, pool_anywhere
 class Pool(PoolSpec):
     """A pool as a value: `Pool("max", kernel=3, stride=2)(x)`. Its settings are those of the pool functions."""
 
+    _text: ClassVar[str]
+
     def __call__(
         self,
         x: Any,
@@ -26,7 +29,8 @@ class Pool(PoolSpec):
         out: Any = None,
     ) -> Any:
         """Pool `x` where it lives, or on `device`. The result is the same kind of array, in the same place."""
-        if type(x) is np.ndarray and threadgroup is None and device in (None, "cpu") and type(threads) in _PLAIN:
+        here = device is None or (type(device) is str and device == "cpu")
+        if type(x) is np.ndarray and here and threadgroup is None and (threads is None or type(threads) is int):
             call = None
             if out is None:
                 call = host_call(self, threads, x.dtype, x.shape, x.strides)
@@ -36,32 +40,36 @@ class Pool(PoolSpec):
                 return call(x, out)
         return pool_anywhere(self, x, device, threads, threadgroup, out)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "_text", repr(self))
 
-_PLAIN = (int, type(None))
-
-
-def _new(
-    kind: str,
-    kernel: Sizes,
-    stride: Sizes | None,
-    padding: Padding,
-    dilation: Sizes,
-    ceil_mode: bool,
-    layout: str,
-    **rest: Any,
-) -> Pool:
-    return Pool(kind, kernel, stride, padding, dilation=dilation, ceil_mode=ceil_mode, layout=layout, **rest)
+    def __hash__(self) -> int:
+        """Every call looks its pool up, and a string remembers its hash."""
+        return hash(self._text)
 
 
+def _new(kind: str, kernel: Sizes, stride: Sizes | None, padding: Padding, *options: Any) -> Pool:
+    return Pool(kind, kernel, stride, padding, **dict(zip(("dilation", "ceil_mode", "layout", _OWN[kind]), options)))
+
+
+_OWN = {"max": "indices", "avg": "count_include_pad", "sum": "", "lp": "p"}
+"""The option that only this kind of pool has."""
 _known: Callable[..., Pool] = lru_cache(256, typed=True)(_new)
 
 
-def _pool(*settings: Any, **rest: Any) -> Pool:
+def _pool(*settings: Any) -> Pool:
     """Checking the settings takes longer than a small pool, so pools are remembered."""
     try:
-        return _known(*settings, **rest)
+        return _known(*settings)
     except TypeError:  # Lists and arrays cannot be keys.
-        return _new(*settings, **rest)
+        with suppress(TypeError):
+            return _known(*_tupled(settings))
+    return _new(*settings)
+
+
+def _tupled(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([_tupled(value) if type(value) is list else value for value in values])
 
 
 def max_pool(
@@ -94,7 +102,7 @@ def max_pool(
         threadgroup: The `(x, y, z)` threadgroup on a GPU.
         out: An array to write the result to, or with `indices` a pair of them.
     """
-    pool = _pool("max", kernel, stride, padding, dilation, ceil_mode, layout, indices=indices)
+    pool = _pool("max", kernel, stride, padding, dilation, ceil_mode, layout, indices)
     return pool(x, device=device, threads=threads, threadgroup=threadgroup, out=out)
 
 
@@ -114,7 +122,7 @@ def avg_pool(
     out: Any = None,
 ) -> Any:
     """The mean of each window. Padding counts as zeros only with `count_include_pad`. See `max_pool` for the rest."""
-    pool = _pool("avg", kernel, stride, padding, dilation, ceil_mode, layout, count_include_pad=count_include_pad)
+    pool = _pool("avg", kernel, stride, padding, dilation, ceil_mode, layout, count_include_pad)
     return pool(x, device=device, threads=threads, threadgroup=threadgroup, out=out)
 
 
@@ -153,5 +161,5 @@ def lp_pool(
     out: Any = None,
 ) -> Any:
     """The p-norm of each window, `sum(abs(x) ** p) ** (1 / p)`. See `max_pool` for the other arguments."""
-    pool = _pool("lp", kernel, stride, padding, dilation, ceil_mode, layout, p=p)
+    pool = _pool("lp", kernel, stride, padding, dilation, ceil_mode, layout, p)
     return pool(x, device=device, threads=threads, threadgroup=threadgroup, out=out)

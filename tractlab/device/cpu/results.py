@@ -6,6 +6,7 @@ memory of a result that has been dropped, with every view of it, is kept for the
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,9 @@ def maker(view: View) -> Callable[[], Array]:
     nbytes, shape, dtype = view.nbytes, view.shape, view.dtype
     strides = tuple(stride * dtype.itemsize for stride in view.strides)
     if nbytes < _SMALL:
-        return lambda: np.ndarray(shape, dtype, None, 0, strides if nbytes else None)
+        return (
+            partial(np.empty, shape, dtype) if view.is_dense() else partial(np.ndarray, shape, dtype, None, 0, strides)
+        )
     shelf = next((shelf for most, shelf in _SHELVES.items() if nbytes <= most), deque(maxlen=0))
     typestr = dtype.str
 
