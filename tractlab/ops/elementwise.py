@@ -42,7 +42,7 @@ def celu(x: Formula, alpha: float) -> Formula:
 
 def gelu(site: Site, x: Formula) -> Formula:
     if site.get("approximate") == "tanh":
-        return x * 0.5 * (apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        return x * sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
     return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
 
 

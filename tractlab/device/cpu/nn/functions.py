@@ -15,7 +15,10 @@ from tractlab.tasks.formula import Formula
 _LN2 = math.log(2)
 _LN2_HIGH = round(_LN2 * 2**12) / 2**12
 """Short enough that its product with any exponent is exact."""
-_CYCLES = {"div": 6, "sqrt": 9, "exp": 10, "log": 14, "tanh": 12, "erf": 12, "pow": 50}
+_ERF_FLAT = 3.92
+"""From here on erf rounds to 1."""
+
+_CYCLES = {"div": 6, "sqrt": 9, "exp": 10, "log": 14, "tanh": 20, "erf": 12, "pow": 50}
 
 
 def evaluate(b: Builder, formula: Formula, arguments: Sequence[Value], lanes: int) -> Value:
@@ -109,31 +112,29 @@ def _root_power(base: Value, exponent: float) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    return _saturating(x, math.tanh, 9.0, (4, 4))
+    b = x.builder
+    small = x * _horner(x * x, _fit(math.tanh, 0.6, (5, 0))[0])
+    large = 1.0 - 2.0 / (exp(abs(x) * 2.0) + 1.0)
+    return b.select(abs(x) < 0.6, small, b.intrinsic("copysign", large, x))
 
 
 def erf(x: Value) -> Value:
-    return _saturating(x, math.erf, 3.92, (5, 5))
-
-
-def _saturating(x: Value, function: Callable[[float], float], flat: float, degrees: tuple[int, int]) -> Value:
-    """An odd function that rounds to 1 from `flat` on. The two polynomials of a ratio run side by side."""
     b, size = x.builder, abs(x)
-    above, below = (_horner(size * size, terms) for terms in _fit(function, flat, degrees))
-    return b.intrinsic("copysign", b.select(size >= flat, 1.0, b.minimum(1.0, size * above / below)), x)
+    above, below = (_horner(x * x, terms) for terms in _fit(math.erf, _ERF_FLAT, (5, 5)))
+    return b.intrinsic("copysign", b.select(size >= _ERF_FLAT, 1.0, b.minimum(1.0, size * above / below)), x)
 
 
 @cache
-def _fit(function: Callable[[float], float], flat: float, degrees: tuple[int, int]) -> list[list[float]]:
-    """P and Q, lowest power first, for which `x * P(x * x) / Q(x * x)` has the least relative error."""
-    x = flat * np.sin((np.arange(200) + 0.5) * (math.pi / 400))
-    above, below = (np.vander((x / flat) ** 2, degree + 1, increasing=True) for degree in degrees)
+def _fit(function: Callable[[float], float], end: float, degrees: tuple[int, int]) -> list[list[float]]:
+    """P and Q, lowest power first, for which `x * P(x * x) / Q(x * x)` has the least relative error up to `end`."""
+    x = end * np.sin((np.arange(200) + 0.5) * (math.pi / 400))
+    above, below = (np.vander((x / end) ** 2, degree + 1, increasing=True) for degree in degrees)
     system, weights = np.hstack([above * (x / np.vectorize(function)(x))[:, None], -below[:, 1:]]), np.ones(len(x))
     # P = f * Q is linear, and dividing it by the last round's Q makes its residual the error of the ratio.
     for _ in range(4):
         p, rest = np.split(np.linalg.lstsq(system * weights[:, None], weights, rcond=None)[0], [degrees[0] + 1])
         weights = 1 / (below @ (q := np.append(1, rest)))
-    return [[float(term) / flat ** (2 * power) for power, term in enumerate(terms)] for terms in (p, q)]
+    return [[float(term) / end ** (2 * power) for power, term in enumerate(terms)] for terms in (p, q)]
 
 
 def _horner(x: Value, coefficients: Sequence[float]) -> Value:
