@@ -34,7 +34,11 @@ _OPENCL = (
     *("-Xclang", "-cl-ext=-__opencl_c_program_scope_global_variables,-__opencl_c_device_enqueue"),
 )
 # -O1 is enough for fast math to do its damage. Unrolling would only cost time.
-_OBJECT = ("-c", "-o", "-", "-O1", "-fno-unroll-loops", "-fPIC", "-march=x86-64-v3")
+_OBJECT = (
+    *("-c", "-o", "-", "-O1", "-fno-unroll-loops", "-march=x86-64-v3"),
+    # The loader may put an object's sections over 2 GB apart, and aborts the process if a 32-bit offset cannot reach.
+    *("-fno-pic", "-mcmodel=large", "-fno-asynchronous-unwind-tables"),
+)
 _ATTRIBUTE = re.compile(r".*warning: \[\[(\w+) ?(.*)\]\].*\n")
 _GENERIC_POINTER = re.compile(r"(?:Decl|CStyleCastExpr) .*> (.*'[^']*__generic [^'&]*\*.*)")
 _NOT_METAL = {

@@ -71,8 +71,7 @@ def allocate(nbytes):
 def _load(code):
     with _one_at_a_time:
         machine = llvm.Target.from_default_triple().create_target_machine()
-        # LLVM's own memory manager may put an object's sections over 2 GB apart, and then aborts the process.
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         return engine
