@@ -7,6 +7,8 @@ import pytest
 
 import tractlab as tl
 from tests.runtime_oracle import checked_plan, normal
+from tractlab.ops.axes import VIEWS
+from tractlab.ops.registry import RULES
 from tractlab.testing import node
 
 X, VOLUME = normal(2, 6, 5, 7), normal(2, 4, 5, 3, 4)
@@ -172,6 +174,11 @@ def test_a_norm_survives_a_large_mean_and_squares_past_float16(offset, spread, d
     (y,) = tl.testing.run_op("LayerNormalization", [x, np.ones(7, dtype)], device="cpu")
     x = x.astype(np.float64)
     tl.testing.assert_close(y, (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True), 1e-3)
+
+
+@pytest.mark.parametrize(PARAMETERS, [one for one in CASES if RULES[one.values[0]] in VIEWS])
+def test_a_view_of_a_constant_is_folded(op, arrays, attributes, fed, outputs, opset):
+    assert not plan_of(op, arrays, attributes, 0, outputs, opset).steps
 
 
 def test_celu_with_a_negative_alpha():

@@ -188,6 +188,9 @@ def space_to_depth(site: Site, plan: Lowering) -> None:
     plan.alias(0, plan.reshape(blocks, (n, c * block**2, h, w)))
 
 
+VIEWS = (expand, flatten, identity, reshape, split, squeeze, transpose, unsqueeze)
+"""The rules that never copy a row-major input."""
+
 RULES = {
     "Concat": concat,
     "DepthToSpace": depth_to_space,

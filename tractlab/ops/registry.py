@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tractlab.core.errors import ArgumentError, TractlabError, UnsupportedError
 from tractlab.core.graph import DOMAIN, Node, TensorType
 from tractlab.core.view import Array
@@ -57,10 +59,16 @@ def own_types(site: Site) -> Sequence[TensorType] | None:
 
 
 def evaluate(site: Site) -> Sequence[Array] | None:
-    """In NumPy, the outputs of a pool or Slice whose inputs are all constants. None for any other op."""
+    """In NumPy, the outputs of a pool or a view whose inputs are all constants. None for any other op."""
+    lower = rule(site.node)
     if is_pool(site.node):
         return pool.evaluate_pool(site)
-    return axes.evaluate_slice(site) if rule(site.node) is axes.slice_ else None
+    if lower is axes.slice_:
+        return axes.evaluate_slice(site)
+    if lower not in axes.VIEWS or site.dtype().isbuiltin != 1 or site.dtype().hasobject:
+        return None
+    memory = np.require(site.value(0), requirements="C")
+    return [tensor.view.over(memory, tensor.offset) for tensor in dry_run(site).results.values()]
 
 
 def insists(site: Site) -> bool:
