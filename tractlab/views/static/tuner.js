@@ -61,10 +61,13 @@ function render({ model, el }) {
       (listed ??= ask(model, "devices").then((names) =>
         devices.append(...names.filter((name) => name !== subject.device).map((name) => h("option", {}, name))),
       ));
-    const onchange = (event) => set("shape")(event.target.value);
+    let sent = subject.shape;
+    const onchange = ({ target }) => target.value !== sent && set("shape")((sent = target.value));
+    // JupyterLab takes Enter for itself, so that alone brings no change event.
+    const onkeydown = (event) => event.key === "Enter" && onchange(event);
     settings.replaceChildren(
       field("device", devices),
-      field("shape", h("input", { name: "shape", value: subject.shape, size: 16, spellcheck: "false", onchange })),
+      field("shape", h("input", { name: "shape", value: subject.shape, size: 16, spellcheck: "false", onchange, onkeydown })),
       field("layout", select("layout", subject.layouts, subject.layout, set("layout"))),
       field("type", select("dtype", subject.dtypes, subject.dtype, set("dtype"))),
     );
