@@ -196,3 +196,16 @@ def test_a_pool_with_no_kernel_still_keeps_our_rules():
     x[0, 0, 0, 0, 0, 0] = np.nan
     (y,) = tl.testing.run_op("GlobalMaxPool", [x], device="cpu")
     np.testing.assert_array_equal(y.ravel(), [np.nan, 31])
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "plain"), [(-1, -(2**63), True), (-1, -3, True), (-99, -99, False), (-1, 2**63 - 1, False)]
+)
+@pytest.mark.parametrize("size", [0, 4])
+def test_only_a_plain_flip_may_stay_in_a_library_run(start, end, plain, size):
+    nodes = [node("Sin", "x", "s"), node("Slice", "s start end axis step", "f"), node("Sin", "f", "y")]
+    x, bounds = normal(size), {"start": [start], "end": [end], "axis": [0], "step": [-1]}
+    plan = tl.testing.graph_model(nodes, {"x": x}, bounds).compile("cpu")
+    kept = x[:1] if start == -99 else x[start:end:-1]
+    tl.testing.assert_close(plan.run(x)["y"], np.sin(np.sin(kept)))
+    assert (len(plan.steps) == 1) == plain

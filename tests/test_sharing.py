@@ -7,6 +7,7 @@ import tractlab as tl
 from tests.onnx_text import on_onnxruntime, parsed
 from tractlab.core.match import mismatch
 from tractlab.device import library
+from tractlab.runtime import compiler
 
 TAIL = (
     "s = Sin(p) shape = Shape(s) n = Slice(shape, two, three) wanted = Concat<axis = 0>(n, rest) y = Reshape(s, wanted)"
@@ -29,3 +30,26 @@ def test_a_slice_that_may_step_backwards_is_never_left_to_a_library():
     plan = tl.load(parsed(text, three=[3], far=[-99], zero=[0])).compile(device="cpu")
     assert plan.run(np.ones(2))["y"].shape == (0,)
     np.testing.assert_allclose(plan.run(np.ones(4))["y"], [np.sin(1)], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("last", "options", "engine"),
+    [
+        ("Neg(t)", {}, "onnxruntime"),
+        ("Neg(t)", {"passes": {"fuse_chains": False}}, "tractlab"),
+        ("MaxPool<kernel_shape = [1]>(t)", {}, "tractlab"),
+    ],
+)
+def test_a_large_model_compiles_only_the_sizes_that_recur(last, options, engine, monkeypatch):
+    monkeypatch.setattr(compiler, "LARGE", 1)
+    plan = tl.load(parsed(f"g (float[1, 2, T] x) => (y) {{ t = Relu(x) y = {last} }}")).compile(device="cpu", **options)
+
+    def engine_at(size):
+        x = np.linspace(-1, 1, 2 * size, dtype=np.float32).reshape(1, 2, size)
+        np.testing.assert_array_equal(abs(plan.run(x)["y"]), np.maximum(x, 0))
+        return plan.steps[0].engine
+
+    ours = "tractlab"
+    assert list(map(engine_at, (2, 3, 4, 5, 2, 5, 5, 6))) == [ours, ours, ours, engine, ours, engine, ours, engine]
+    plan.prepare(np.zeros((1, 2, 7), np.float32))
+    assert engine_at(7) == ours

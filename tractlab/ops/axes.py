@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.text import dims
 from tractlab.core.view import Array, Shape
@@ -111,9 +113,12 @@ def evaluate_slice(site: Site) -> list[Array]:
 
 
 def is_plain_slice(site: Site) -> bool:
-    """Whether the steps are known to be ordinary forward ones, which every library gets right."""
-    steps = site.node.input(4)
-    return not steps or (steps in site.constants and all(0 < step < 2**31 for step in site.ints(4, "steps")))
+    """Whether it is known to step forwards, or back from the last element, which every library gets right."""
+    if not site.node.input(4):
+        return True
+    starts, ends, steps = (np.ravel(site.constants.get(site.node.input(index), math.nan)) for index in (1, 2, 4))
+    flips = (starts == -1).all() and (ends < 0).all()
+    return bool(((0 < steps) & (steps < 2**31)).all() or (flips and (steps == -1).all()))
 
 
 def expand(site: Site, plan: Lowering) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from tractlab.core.graph import Graph, Node
 from tractlab.core.view import Array
 from tractlab.ops.elementwise import Expression
+from tractlab.ops.registry import rule
 from tractlab.passes.dead import drop_dead
 from tractlab.passes.editor import Editor, origins
 from tractlab.passes.fallbacks import wrap_fallbacks
@@ -31,6 +32,8 @@ _TESTS: dict[str, Callable[..., Formula]] = {
 
 def fuse_conditions(graph: Graph) -> Graph:
     """Only where that leaves nothing to a library, which could not take a formula into its run."""
+    if not all(rule(node) or node.op == "Where" or node.op in _TESTS for node in graph.nodes):
+        return graph
     editor = Editor(graph)
     for node in graph.nodes:
         if (node.op, node.domain) == ("Where", "") and graph.type(node.outputs[0]).static is not None:

@@ -1,6 +1,6 @@
 """Compiles a graph once per set of input shapes, and opens the nodes that run on the host."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,6 +16,7 @@ from tractlab.ops.registry import evaluate
 from tractlab.passes.bind import bind
 from tractlab.passes.dead import drop_dead
 from tractlab.passes.fallbacks import runner_kind, wrapper
+from tractlab.passes.pipeline import NAMES
 from tractlab.runtime.control import Control
 from tractlab.runtime.execution import Executed
 from tractlab.runtime.options import Options
@@ -25,6 +26,12 @@ from tractlab.runtime.steps import Runner, Step
 
 MAX_SCHEDULES = 8
 """How many input shapes a plan keeps compiled."""
+PATIENCE = 3
+"""How many shapes a large plan compiles at first sight, and how often a later one must occur in the last few runs."""
+
+LARGE = 50
+"""The kernel calls from which compiling takes as long as dozens of runs."""
+
 MAX_DEPTH = 64
 """How many times over the rest of a graph may wait for a shape."""
 
@@ -42,13 +49,41 @@ class Compiler:
         self.latest: Schedule | None = None
         self._schedules: MemoryCache[Schedule] = MemoryCache(MAX_SCHEDULES)
         self._for_any_shape: Schedule | None = None
+        self._compiled: tuple[Hashable, ...] = ()
+        self._recent: tuple[Hashable, ...] = ()
+        self._sized: Schedule | None = None
 
     def schedule(self, values: Mapping[str, Any]) -> Schedule:
         """The schedule for inputs like these, which need only a shape and a type. Sequences have neither."""
-        key = [(getattr(value, "shape", None), getattr(value, "dtype", None)) for value in values.values()]
-        fixed = [values[name].tobytes() for name in self.operands]
-        self.latest = schedule = self._schedules.get((*key, *fixed), lambda: self._compile(values))
+        key = self._key(values)
+        self.latest = schedule = self._schedules.get(key, lambda: self._compile(values))
+        if schedule is not self._sized:
+            self._sized, self._compiled = schedule, (*(k for k in self._compiled if k != key), key)[-MAX_SCHEDULES:]
         return schedule
+
+    def schedule_for_run(self, values: Mapping[str, Any]) -> Schedule:
+        """Where nearly every run has a new shape, as with speech, a library runs those that do not recur."""
+        if len(self._compiled) >= PATIENCE and self._sized:
+            key = self._key(values)
+            self._recent = (*self._recent[-MAX_SCHEDULES:], key)
+            rare = key not in self._compiled and self._recent.count(key) < PATIENCE
+            if rare and sum(len(step.jobs) for step in unfolded(self._sized.steps)) >= LARGE and self._stopgap:
+                self.latest = self._stopgap
+                return self._stopgap
+        return self.schedule(values)
+
+    def _key(self, values: Mapping[str, Any]) -> Hashable:
+        key = [(getattr(value, "shape", None), getattr(value, "dtype", None)) for value in values.values()]
+        return (*key, *[values[name].tobytes() for name in self.operands])
+
+    @cached_property
+    def _stopgap(self) -> Schedule | None:
+        """None where a person has said how the model is to run."""
+        options = self.options
+        chosen = options.half or options.place or options.layout != "auto" or options.passes != frozenset(NAMES)
+        if chosen or options.device.name != "cpu":
+            return None
+        return self._in_library("its input shape keeps changing; one that recurs, or is given to prepare, is compiled")
 
     @cached_property
     def _sessions(self) -> Sessions:
@@ -57,8 +92,8 @@ class Compiler:
     def _compile(self, values: Mapping[str, Any]) -> Schedule:
         """The first shape gets sessions of its own, since most plans see no other and a library gains from sizes."""
         first = self.latest is None
-        if self.latest and not self._for_any_shape and (whole := self._left_to_library(self.latest)):
-            self._for_any_shape = Schedule(self.graph, whole, self.options, partial(self._runner, first=True))
+        if self._sized and not self._for_any_shape:
+            self._for_any_shape = self._left_to_library(self._sized)
         if self._for_any_shape:
             return self._for_any_shape
         given = {
@@ -70,15 +105,20 @@ class Compiler:
         bound = bind(graph, values={name: values[name] for name in self.operands})
         return Schedule(graph, bound, self.options, partial(self._runner, first=first))
 
-    def _left_to_library(self, schedule: Schedule) -> Graph | None:
+    def _left_to_library(self, schedule: Schedule) -> Schedule | None:
         """The graph as one library node, if a library ran it all at one size and may at any, as with a transformer."""
         wrappers = [node for step in schedule.steps if step.runner for node in step.nodes]
         if len(schedule.steps) != 1 or [node.op for node in wrappers] != ["Library"]:
             return None
+        return self._in_library(wrappers[0].attributes["reason"])
+
+    def _in_library(self, reason: str) -> Schedule | None:
+        """One library step for every shape, unless a node may not run there."""
         graph = drop_dead(self._sessions.graph) if "drop_dead" in self.options.passes else self._sessions.graph
         if "group_fallbacks" not in self.options.passes or any(runner_kind(n, graph) != "Library" for n in graph.nodes):
             return None
-        return replace(graph, nodes=(wrapper("Library", graph, graph.nodes, wrappers[0].attributes["reason"]),))
+        whole = replace(graph, nodes=(wrapper("Library", graph, graph.nodes, reason),))
+        return Schedule(self.graph, whole, self.options, partial(self._runner, first=True))
 
     def _runner(self, node: Node, first: bool) -> Runner:
         graph: Graph = node.attributes["graph"]
@@ -93,7 +133,7 @@ class Compiler:
     def run(self, values: Sequence[Any]) -> list[Any]:
         """The outputs for inputs that are already right, both in the graph's order."""
         named = dict(zip(self.graph.inputs, values))
-        return self.schedule(named).run(named)
+        return self.schedule_for_run(named).run(named)
 
     def walk(self, values: Sequence[Any]) -> Iterator[Executed]:
         named = dict(zip(self.graph.inputs, values))

@@ -42,7 +42,7 @@ class Plan:
         for value in values.values():
             if not isinstance(value, _HOSTED):
                 return self._run_resident(values, value)
-        return dict(zip(self._source.outputs, self._compiler.schedule(values).run(values)))
+        return dict(zip(self._source.outputs, self._compiler.schedule_for_run(values).run(values)))
 
     def _run_resident(self, values: dict[str, Any], example: Any) -> dict[str, Any]:
         values = {name: value if isinstance(value, _HOSTED) else receive(value) for name, value in values.items()}
