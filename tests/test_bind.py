@@ -54,7 +54,7 @@ def test_bound_shape_arithmetic_folds(shapes):
     [
         ((1, 5, 12), "must be a dict"),
         ({"X": (1, 5, 12)}, "inputs are .*'x'.* named dimensions .*'batch'"),
-        ({"x": (1, 5)}, "batchxlengthx12, which 1x5 does not fit"),
+        ({"x": (1, 5)}, "batch x length x 12, which 1x5 does not fit"),
         ({"x": (1, 5, 13)}, "does not fit"),
         ({"batch": 2, "x": (1, 5, 12)}, "does not fit"),
         ({"x": 4}, "not a shape"),

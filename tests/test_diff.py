@@ -93,6 +93,10 @@ def test_the_far_tail_of_a_peers_sigmoid_is_no_fault():
     assert tl.diff(graph_model([node("Sigmoid", "x", "y")], {"x": x}), x, "onnxruntime", "cpu").first is None
 
 
+def test_a_peer_does_not_round_the_weights_of_a_tflite_model_again(models):
+    assert tl.diff(tl.load(models / "tiny_resnet8_int8.tflite"), b="cpu").first is None
+
+
 def test_shapes_that_depend_on_data_are_followed():
     nodes = [
         node("Relu", "x", "r"),

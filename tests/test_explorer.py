@@ -10,7 +10,7 @@ import pytest
 import tractlab as tl
 from tests.explored import HOSTILE, block, blocked, normal, tall
 from tractlab import cli
-from tractlab.testing import graph_model, node
+from tractlab.testing import assert_close, graph_model, node
 
 
 def links(scene):
@@ -36,6 +36,31 @@ def test_each_step_links_to_the_copy_that_it_reads(device):
         assert set(pairwise(path)) < found
 
 
+def test_every_answer_works_on_any_device(device):
+    model, x = block()
+    view = tl.explore(model, x, device=device)
+    paints = {color: view.answer_paint("plan", color) for color in view.opening["colors"]}
+    assert device in paints["device"]["tags"] and "all within tolerance" in paints["error"]["title"]
+    assert dict(view.answer_timing("pool")["facts"])["device"].startswith(device)
+    assert "pool" in [name for name, *_ in view.answer_summary()["timeline"]]
+    assert_close(view.value("y"), model.run(x, device="cpu")["y"])
+    assert len(view.answer_tensor("p")["maps"]["tiles"]) == 12
+    json.dumps([paints, view.answer_summary(), view.answer_scene("plan")], allow_nan=False)
+
+
+def test_what_the_tuner_keeps_reaches_the_next_profile(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACTLAB_CACHE_DIR", str(tmp_path))
+    view = tl.explore(block()[0], device="cpu")
+    assert "strategy direct" not in dict(view.answer_timing("pool")["facts"])["kernel"]
+    view.answer_open("pool", "tuner")
+    tuner = view._frame.children[1]
+    tuner.knobs = {"strategy": "direct"}
+    tuner.keep()
+    assert view.revision == 1
+    assert "strategy direct" in dict(view.answer_timing("pool")["facts"])["kernel"]
+    tuner.close()
+
+
 def test_a_node_says_when_the_plan_gave_it_other_work():
     view = tl.explore(block()[0], device="cpu")
     assert "1x8x12x12" in dict(view.answer_timing("average")["facts"])["rewritten"]
@@ -58,7 +83,7 @@ def test_the_error_colour_points_at_an_overflow():
     ]
     x = normal(1, 2, 9) + 12
     view = tl.explore(graph_model(nodes, {"x": x}), x, device="cpu", precision="half")
-    assert view.answer_paint("file", "error")["tags"][2:4] == ["inf", "0.0e+00"]
+    assert view.answer_paint("file", "error")["tags"][2:4] == ["inf", "0"]
 
 
 def test_settings_are_checked_and_a_tensor_selects_its_node():
@@ -80,6 +105,7 @@ def test_a_large_graph_has_a_small_static_picture():
 def test_a_model_that_cannot_run_still_opens_and_gets_a_report(tmp_path):
     view = tl.explore(blocked())
     assert "unknown" in view.answer_details("mystery")["blocked"]
+    assert "cannot run" in blocked()._repr_html_()
     assert view.picture().count("cannot run") == 1
     with pytest.warns(tl.TractlabWarning, match="no profile"):
         view.save(tmp_path / "report.html")
@@ -95,6 +121,7 @@ def test_the_report_command(tmp_path, monkeypatch, capsys):
     for arguments, message in [
         (["absent.onnx"], "absent.onnx"),
         (["model.onnx", "-o", "model.onnx"], "overwrite"),
+        (["model.onnx", "-o", "report.pdf"], "end the name with .html"),
         (["model.onnx", "-o", "no/folder.html"], "no folder"),
         (["model.onnx", "--shape", "x"], "--shape takes"),
         (["model.onnx", "--device", "tpu"], "unknown"),

@@ -68,7 +68,7 @@ IMAGE = "float[N, 3, 8, 8] x"
         ("float[1, 8, 8, 3] x", np.zeros((1, 3, 8, 8)), "is NCHW and the model takes NHWC"),
         (IMAGE, np.zeros((3, 8, 8)), "batch axis is missing"),
         ("float[N, 3, H, W] x", np.zeros((8, 8, 3)), "HWC with no batch axis"),
-        (IMAGE, np.zeros((1, 3, 9, 8)), "input 'x': expected shape Nx3x8x8, got 1x3x9x8$"),
+        (IMAGE, np.zeros((1, 3, 9, 8)), "input 'x': expected shape N x 3 x 8 x 8, got 1x3x9x8$"),
         (IMAGE, {"X1": 0, "x": 0}, "no input 'X1'"),
         ("float pixels", {"pixel": 0}, "did you mean 'pixels'"),
         (IMAGE, {"w": 0}, "'w' is a weight"),

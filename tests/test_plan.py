@@ -90,7 +90,7 @@ def test_threads_share_a_plan(device):
 
 def test_named_dimensions_are_kept_and_bound_per_run():
     model = with_open_batch(POOLS)
-    assert list(model.table().output_shapes) == ["batchx4x5x5", "batchx4x4x4", "batchx4x3x3"]
+    assert list(model.table().output_shapes) == ["batch x 4 x 5 x 5", "batch x 4 x 4 x 4", "batch x 4 x 3 x 3"]
     assert list(model.table().flops) == [400, 256, 144]
     for batch in (3, 0, 1):
         assert model.run(normal(batch, 4, 6, 6), device="cpu")["y"].shape == (batch, 4, 3, 3)

@@ -166,7 +166,7 @@ def test_saved_pictures(tmp_path):
     view = tl.show_pool(tl.Pool("avg", 2, padding=1), np.arange(6.0).reshape(2, 3))
     assert "output [0, 0] = (0) / 1" in view.save(tmp_path / "a.svg").read_text("utf-8")
     assert "output [0, 0]" in " ".join(text.get_text() for text in view.figure().axes[0].texts)
-    assert "<svg" in view.figure()._repr_mimebundle_()["image/svg+xml"]
+    assert view.figure()._repr_mimebundle_()[0]["image/png"]
     with Image.open(view.save(tmp_path / "a.png", theme="dark")) as image:
         assert image.getpixel((0, 0))[:3] == (0x15, 0x18, 0x1D) and np.std(image) > 10
     with Image.open(view.save(tmp_path / "a.gif")) as image:
@@ -174,3 +174,8 @@ def test_saved_pictures(tmp_path):
     for name, says in (("a.txt", ".gif"), ("no/a.svg", "cannot write")):
         with pytest.raises(tl.TractlabError, match=says):
             view.save(tmp_path / name)
+
+
+def test_an_array_of_the_wrong_rank_is_named_by_its_own_shape():
+    with pytest.raises(tl.TractlabError, match=r"shape 32x32x3 has 3.*HWC"):
+        tl.show_pool(tl.Pool("max", 2), np.zeros((32, 32, 3)))

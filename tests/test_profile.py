@@ -5,15 +5,23 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
+from matplotlib.text import Text
 
 import tractlab as tl
 from tests.explored import HOSTILE, block, normal
+from tractlab.device.registry import find_device
 from tractlab.measure import compare as comparing
 from tractlab.measure import compare_pool
 from tractlab.measure.peers import installed, pool_runner
 from tractlab.measure.timer import Timing
 from tractlab.runtime.execution import Workspace
 from tractlab.testing import assert_close, graph_model, node
+
+
+def words(chart):
+    """The text of a chart, once it has been drawn as a notebook draws it."""
+    assert chart._repr_mimebundle_()[0]["image/png"]
+    return " ".join(text.get_text() for text in chart.findobj(Text))
 
 
 def test_times_follow_their_steps_into_every_table(monkeypatch, device):
@@ -43,15 +51,30 @@ def test_names_stay_text_in_every_export(tmp_path):
     results = (profile, model.trace(x, device="cpu"), tl.diff(model, x, "cpu", {"device": "cpu", "passes": False}))
     for html in (result._repr_html_() for result in results):
         assert "<img" not in html and "&lt;img" in html
-    charts = (
-        chart._repr_mimebundle_()["image/svg+xml"] for chart in (profile.plot(), profile.timeline(), profile.roofline())
-    )
-    texts = [" ".join(ElementTree.fromstring(svg).itertext()) for svg in (*charts, view.picture())]
+    texts = [*map(words, (profile.plot(), profile.timeline(), profile.roofline()))]
+    texts.append(" ".join(ElementTree.fromstring(view.picture()).itertext()))
     assert HOSTILE[-30:] in texts[0] and "GB/s" in texts[2] and "MaxPool" in texts[3]
     profile.save_trace(tmp_path / "trace.json")
     events = [event for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
     assert HOSTILE in [event["name"] for event in events]
     assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(1e6 * profile.total)
+
+
+def test_a_real_profile_times_every_kernel_and_copy_under_roofs(device):
+    model, x = block()
+    profile = model.profile(x, device=device, budget=0)
+    assert all(0 < timed.seconds < 1 for timed in profile.steps if timed.step.jobs or timed.step.transfer)
+    assert profile.table("kind").set_index("kind").loc["transfers", "steps"] == 2 * (device != "cpu")
+    if find_device(device).kind == "gpu":  # The roofs take seconds on a stand-in.
+        assert f"{device}: a large copy" in words(profile.roofline())
+
+
+@pytest.mark.parametrize(
+    "slip", [lambda m: m.profile("cpu"), lambda m: tl.diff(m, "cpu", "onnxruntime"), lambda m: tl.compare(m, ["cpu"])]
+)
+def test_a_side_in_place_of_the_inputs_is_explained(slip):
+    with pytest.raises(tl.TractlabError, match="those of compare with on="):
+        slip(block()[0])
 
 
 def test_compare_checks_answers_and_profiles_nodes(device):
@@ -63,7 +86,7 @@ def test_compare_checks_answers_and_profiles_nodes(device):
     if device == "cpu":
         nodes = result.table("node")
         assert set(nodes.query("node == 'sine'")["side"]) == set(table["side"])
-        assert "onnxruntime" in result.plot()._repr_mimebundle_()["image/svg+xml"]
+        assert "onnxruntime" in words(result.plot())
 
 
 def test_a_wrong_or_unable_side_never_wins(monkeypatch):

@@ -1,15 +1,19 @@
 """Traces, cuts and receptive fields, against ONNX Runtime and against nudged inputs."""
 
+import gc
 import tracemalloc
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tractlab as tl
-from tests.explored import block, normal
+from tests.explored import block, blocked, normal, tall
 from tractlab.device.library import onnx_runtime
+from tractlab.measure import stretches
 from tractlab.measure.peers import model_bytes
+from tractlab.runtime.plan import Plan
 from tractlab.testing import assert_close, graph_model, node
 
 
@@ -54,13 +58,32 @@ def test_nan_and_inf_are_counted_apart_from_the_finite_values():
 def test_memory_stays_bounded():
     x = normal(1 << 18)
     model = graph_model([node("Neg", f"t{i}", f"t{i + 1}") for i in range(64)], {"t0": x})
-    model.trace(x[:], device="cpu", max_bytes=4 * x.nbytes)
+    model.cut(outputs="t8").trace(x, device="cpu", max_bytes=4 * x.nbytes).table()
     tracemalloc.start()
     trace = model.trace(x, device="cpu", max_bytes=4 * x.nbytes)
-    assert np.array_equal(trace["t3"], -x)
+    assert np.array_equal(trace["t64"], x) and np.array_equal(trace["t3"], -x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * x.nbytes
+
+
+def test_only_what_is_asked_for_is_compiled_and_only_once(monkeypatch):
+    model, made = tall(10), []
+    monkeypatch.setattr(stretches, "Plan", lambda *arguments: made.append(Plan(*arguments)) or made[-1])
+    for seed in (0, 1):
+        x = normal(1, 4, 8, 8, seed=seed)
+        assert_close(model.trace(x, device="cpu")["block0/j"], by_onnxruntime(model, {"x": x})["block0/j"])
+    assert len(made) == 1
+    plan = weakref.ref(made.pop())
+    del model
+    gc.collect()
+    assert plan() is None
+
+
+def test_a_model_that_cannot_run_is_traced_up_to_a_cut():
+    with pytest.raises(tl.TractlabError, match=r"'mystery' cannot run.*model\.cut"):
+        blocked().trace()
+    assert blocked().cut(outputs="r").trace(device="cpu")["r"].min() == 0
 
 
 def test_stepping_shows_what_each_node_read_and_wrote():

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tractlab.core.errors import ArgumentError
 from tractlab.core.text import card
+from tractlab.device.library import blocked
 from tractlab.loaders import Source, read
 from tractlab.measure.cut import KEPT_BYTES, cut
+from tractlab.measure.files import writing
 from tractlab.measure.summary import model_facts
 from tractlab.passes.sizes import Shapes
 from tractlab.runtime.network import Network
@@ -24,8 +24,8 @@ Names = str | Sequence[str] | None
 class Model(Network):
     """An immutable model: list it, run it, and find out where its time and its errors come from."""
 
-    def profile(self, inputs: Any = None, *, budget: float = 1.0, **options: Any) -> "Profile":
-        """Time every step of the plan for about `budget` seconds. `options` are those of `compile`."""
+    def profile(self, inputs: Any = None, *, budget: float | None = None, **options: Any) -> "Profile":
+        """Time every step of the plan for `budget` seconds, by default 0.1 to 1. `options` are those of `compile`."""
         from tractlab.measure.profile import profile
 
         return profile(self, inputs, budget=budget, **options)
@@ -47,15 +47,15 @@ class Model(Network):
         """Write the model as one ONNX file of up to 2 GB."""
         from tractlab.measure.peers import model_bytes
 
-        try:
-            Path(path).write_bytes(model_bytes(self.graph))
-        except OSError as error:
-            raise ArgumentError(f"cannot write the model: {error}") from None
+        with writing(path, ".onnx") as file:
+            file.write_bytes(model_bytes(self.graph))
 
     def _repr_html_(self) -> str:
         counts = Counter(node.op for node in self.graph.nodes).most_common()
         ops = ", ".join(f"{count} {op}" for op, count in counts[:12]) + ", …" * (len(counts) > 12)
-        return card(self.graph.name, {**model_facts(self.graph), "ops": ops})
+        trouble = [f"{name!r}: {reason}" for name, reason in blocked(self.graph).items()]
+        warning = {"cannot run": trouble[0] + f" (and {len(trouble) - 1} more)" * (len(trouble) > 1)} if trouble else {}
+        return card(self.graph.name, {**model_facts(self.graph), "ops": ops, **warning})
 
 
 def load(source: Source, shapes: Shapes | None = None) -> Model:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -134,6 +134,13 @@ class Graph:
         """The tensors that a subgraph takes from the graphs around it."""
         own = {*self.inputs, *self.constants, *self.producers}
         return tuple(name for name in dict.fromkeys((*self.consumers, *self.outputs)) if name not in own)
+
+    def closed(self, outer: "Graph") -> "Graph":
+        """A subgraph as a graph of its own: what it takes from `outer` is a constant, or an input after its own."""
+        constants = {name: outer.constants[name] for name in self.captures if name in outer.constants}
+        taken = {name: outer.type(name) for name in self.captures if name not in constants}
+        inputs, types = (*self.inputs, *taken), {**self.types, **taken}
+        return replace(self, inputs=inputs, types=types, constants={**self.constants, **constants})
 
     def part(self, nodes: Sequence[Node]) -> "Graph":
         """Some of its nodes as a graph that takes what they read, and gives what the rest needs of them."""

@@ -1,10 +1,10 @@
 """The charts of profiles and comparisons."""
 
+import base64
 import io
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,11 +12,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from tractlab.core import theme
+from tractlab.core.text import clipped, count_text
 from tractlab.measure.families import FAMILIES, family
+from tractlab.measure.lone import roofs
 from tractlab.measure.peers import PEERS
 from tractlab.measure.profile import Profile, lane
-from tractlab.measure.result import clipped
-from tractlab.measure.roofs import roofs
 from tractlab.measure.timer import time_text
 
 if TYPE_CHECKING:
@@ -29,18 +29,19 @@ _SECONDS = FuncFormatter(lambda seconds, _: time_text(seconds) if seconds else "
 class Chart(Figure):
     """A Matplotlib figure that shows itself once in a notebook, with no pyplot. It has `savefig` like any other."""
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        text = io.StringIO()
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tractlab"}):
-            self.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        return {"image/svg+xml": text.getvalue()[text.getvalue().index("<svg") :]}
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
+        # JupyterLab shrinks a PNG to fit a narrow window, and would cut off an SVG.
+        file = io.BytesIO()
+        self.savefig(file, format="png", dpi=2 * self.dpi)
+        width = round(self.bbox.width)
+        return {"image/png": base64.b64encode(file.getvalue()).decode()}, {"image/png": {"width": width}}
 
     def __repr__(self) -> str:
         return f"<Chart: {'; '.join(axes.get_title('left') for axes in self.axes)}>"
 
 
 def _chart(height: float, *titles: str) -> tuple[Chart, list[Axes]]:
-    chart = Chart(figsize=(10, height), layout="constrained", facecolor=_COLORS["paper"])
+    chart = Chart(figsize=(10, height), dpi=90, layout="constrained", facecolor=_COLORS["paper"])
     for index, title in enumerate(titles):
         axes = chart.add_subplot(1, len(titles), index + 1, facecolor=_COLORS["paper"])
         axes.set_title(title, loc="left", fontsize=11, color=_COLORS["ink"], parse_math=False)
@@ -88,7 +89,7 @@ def time_bars(profile: Profile, top: int) -> Chart:
 
 def timeline(profile: Profile) -> Chart:
     lanes = list(dict.fromkeys(lane(timed.step) for timed in profile.steps))
-    chart, (axes,) = _chart(1.3 + 0.45 * len(lanes), f"{len(profile.steps)} steps, one after another")
+    chart, (axes,) = _chart(1.3 + 0.45 * len(lanes), f"{count_text(len(profile.steps), 'step')}, one after another")
     starts = np.cumsum([0, *(timed.seconds for timed in profile.steps)])
     for row, name in enumerate(lanes):
         own = [

@@ -11,13 +11,14 @@ import numpy as np
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.match import TOLERANCE, mismatch
+from tractlab.core.text import frame
 from tractlab.device.registry import available_devices
 from tractlab.measure.compare_pool import pool_input, pool_side
 from tractlab.measure.cut import bound_to
 from tractlab.measure.diff import default_tolerance
 from tractlab.measure.peers import MODEL_PEERS, PEERS, NodeTime, Runner, installed, model_bytes, model_runner
 from tractlab.measure.profile import profile
-from tractlab.measure.result import Result, frame
+from tractlab.measure.result import Result
 from tractlab.measure.sides import Side, host_inputs
 from tractlab.measure.timer import Timing, leaders, race, time_text
 from tractlab.ops.poolspec import PoolSpec

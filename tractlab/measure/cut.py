@@ -25,13 +25,15 @@ class UnknownNameError(ArgumentError, KeyError):
 
 def tensor_named(graph: Graph, name: str) -> str:
     """The tensor that `name` means: itself, or the first output of the node with that name."""
+    if not isinstance(name, str):
+        raise UnknownNameError(f"a tensor or node goes by its name, got {name!r:.60}; model.table() lists the nodes")
     if name in graph.producers or name in graph.inputs or name in graph.constants:
         return name
     for node in graph.nodes:
         if node.name == name and any(node.outputs):
             return next(filter(None, node.outputs))
     known = [*graph.inputs, *graph.producers]
-    close = difflib.get_close_matches(str(name), known[:5000], n=3) or known[:3]
+    close = difflib.get_close_matches(name, known[:5000], n=3) or known[:3]
     raise UnknownNameError(f"the model has no tensor or node {name!r}; names like {', '.join(map(repr, close))} exist")
 
 
@@ -63,8 +65,9 @@ def piece(graph: Graph, nodes: Sequence[Node], outputs: Iterable[str]) -> Graph:
 def cut(graph: Graph, inputs: str | Sequence[str] | None, outputs: str | Sequence[str] | None) -> Graph:
     """The part between these tensors. It also takes those of the model's own inputs that it still needs."""
 
-    def tensors(names: str | Sequence[str]) -> list[str]:
-        return [tensor_named(graph, name) for name in ([names] if isinstance(names, str) else names)]
+    def tensors(names: Any) -> list[str]:
+        several = isinstance(names, Iterable) and not isinstance(names, str)
+        return [tensor_named(graph, name) for name in (names if several else [names])]
 
     starts, ends = tensors(inputs or ()), tensors(graph.outputs if outputs is None else outputs)
     if not ends:
@@ -78,15 +81,6 @@ def cut(graph: Graph, inputs: str | Sequence[str] | None, outputs: str | Sequenc
             raise ArgumentError(f"{name!r} cannot be an input of a cut to {ends}: they do not need it, or compute it")
     order = dict.fromkeys((*starts, *(name for name in graph.inputs if name in part.inputs)))
     return replace(part, inputs=tuple(order), metadata=graph.metadata)
-
-
-def standalone(body: Graph, outer: Graph) -> Graph:
-    """The body of an If, Loop or Scan as a graph of its own: what it takes from outside is an input or a weight."""
-    weights = {name: outer.constants[name] for name in body.captures if name in outer.constants}
-    taken = {name: outer.type(name) for name in body.captures if name not in weights}
-    return replace(
-        body, inputs=(*body.inputs, *taken), types={**body.types, **taken}, constants={**body.constants, **weights}
-    )
 
 
 def bound_to(graph: Graph, values: Mapping[str, Any], fold: bool) -> Graph:

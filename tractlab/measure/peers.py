@@ -48,15 +48,19 @@ class Runner:
     profile: Callable[[], list[NodeTime]] = list
 
 
-def model_runner(peer: str, model: bytes, inputs: Mapping[str, Array], threads: int | None = None) -> Runner:
+def model_runner(
+    peer: str, model: bytes, inputs: Mapping[str, Array], threads: int | None = None, translated: bool = False
+) -> Runner:
     """Raises `DeviceError` if the peer is absent and `UnsupportedError` if it cannot run this model.
 
-    tract always uses one thread. `threads=None` is the peer's own choice.
+    tract always uses one thread. `threads=None` is the peer's own choice. A model `translated` from TFLite has its
+    weights dequantised, and ONNX Runtime is then kept from rounding them again.
     """
     if peer not in _MODEL_PEERS:
         raise ArgumentError(f"{peer!r} cannot run a model; the peers that can are {', '.join(_MODEL_PEERS)}")
+    make = partial(_onnxruntime, _CPU, requantise=False) if translated and peer == "onnxruntime" else _MODEL_PEERS[peer]
     with _refusals(peer):
-        runner = _MODEL_PEERS[peer](model, {name: np.asarray(x, order="C") for name, x in inputs.items()}, threads)
+        runner = make(model, {name: np.asarray(x, order="C") for name, x in inputs.items()}, threads)
         runner.call()
     return runner
 
@@ -127,15 +131,18 @@ def _imported(name: str) -> Any:
         raise DeviceError(f"the peer {name} is not installed; run `pip install {name}`") from error
 
 
-def _onnxruntime(provider: str, model: bytes, inputs: dict[str, Array], threads: int | None) -> Runner:
+def _onnxruntime(
+    provider: str, model: bytes, inputs: dict[str, Array], threads: int | None, requantise: bool = True
+) -> Runner:
     if provider not in onnx_runtime().get_available_providers():
         raise DeviceError("the peer coreml needs ONNX Runtime on macOS")
-    run = partial(_session(provider, model, threads).run, None, inputs)
+    run = partial(_session(provider, model, threads, requantise).run, None, inputs)
     return Runner(run, run, partial(_session_profile, provider, model, inputs, threads))
 
 
-def _session(provider: str, model: bytes, threads: int | None, **settings: Any) -> Any:
+def _session(provider: str, model: bytes, threads: int | None, requantise: bool = True, **settings: Any) -> Any:
     options = onnx_runtime().SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", str(int(not requantise)))
     for name, value in {"intra_op_num_threads": threads or 0, "log_severity_level": 4, **settings}.items():
         setattr(options, name, value)
     extra = {"ModelFormat": "MLProgram"} if provider == _CORE_ML else {}

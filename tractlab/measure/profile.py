@@ -8,14 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.core.graph import Graph
+from tractlab.core.text import count_text, frame
 from tractlab.measure.cut import arithmetic, bound_to
+from tractlab.measure.files import writing
 from tractlab.measure.peers import unfused_profile
-from tractlab.measure.result import Result, frame
+from tractlab.measure.result import Result
 from tractlab.measure.sides import host_inputs
 from tractlab.measure.timer import SelfTimed, Timing, race, time_text
 from tractlab.runtime.execution import Executed
@@ -27,6 +28,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tractlab.measure.charts import Chart
+
+_PREVIEWED = 10
+_NEAR = 0.1
+"""Steps that add up to within this share of a plain run need no explanation."""
+_UNSTEADY = 0.3
+_ENOUGH_WALKS = 200
 
 _KINDS = {
     "kernels": "tractlab's own kernels",
@@ -92,6 +99,8 @@ class Profile(Result):
         """Time by op, beside the `top` slowest steps."""
         from tractlab.measure.charts import time_bars
 
+        if not (isinstance(top, int) and top > 0):
+            raise ArgumentError(f"top must be a whole number of 1 or more, got {top!r}")
         return time_bars(self, top)
 
     def timeline(self) -> "Chart":
@@ -119,15 +128,15 @@ class Profile(Result):
             details = dict(zip(COLUMNS, step_row(timed.step)))
             events.append({"ph": "X", "name": timed.name, "cat": timed.step.op, **where, "args": details})
             start += 1e6 * timed.seconds
-        try:
-            Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
-        except OSError as error:
-            raise ArgumentError(f"cannot write the trace: {error}") from None
+        with writing(path, ".json") as file:
+            file.write_text(json.dumps({"traceEvents": events}), "utf-8")
 
     @property
     def explanation(self) -> str:
         """Why the plain run differs from the sum of the steps."""
         on_gpu = any(timed.step.device != "cpu" for timed in self.steps)
+        if self.run.spread > _UNSTEADY * self.run.median:
+            return "the times were unsteady; raise budget= or stop other programs"
         if self.run.median >= self.total:
             return "a plain run also checks inputs and makes outputs" + ", launches and waits for the device" * on_gpu
         if on_gpu:
@@ -180,18 +189,25 @@ class Profile(Result):
         return frame(rows, columns=["kind", "steps", "time_us", "note"])
 
     def _preview(self) -> "pd.DataFrame":
-        table = self.table().assign(nodes=[timed.name for timed in self.steps]).rename(columns={"nodes": "step"})
-        return table.drop(columns="reason").sort_values("time_us", ascending=False).head(10)
+        """The slowest steps, or the slowest nodes where one library step hides many of them."""
+        if any(timed.step.runner and len(timed.shares) > _PREVIEWED for timed in self.steps):
+            table = self.table("node").drop(columns="step")
+        else:
+            table = self.table().assign(nodes=[timed.name for timed in self.steps]).rename(columns={"nodes": "step"})
+            table = table.drop(columns=["reason", "spread_us"])
+        return table.sort_values("time_us", ascending=False).head(_PREVIEWED)
 
     def _headline(self) -> str:
         devices = " and ".join(dict.fromkeys(timed.step.device for timed in self.steps))
+        near = abs(self.total - self.run.median) < _NEAR * self.run.median
         return (
-            f"{self.graph.name} on {devices or 'the host'}: {time_text(self.run.median)} a run. Its {len(self.steps)} "
-            f"steps take {time_text(self.total)} one by one ({self.explanation}). The slowest:"
+            f"{self.graph.name} on {devices or 'the host'}: {time_text(self.run.median)} a run, and "
+            f"{time_text(self.total)} as {count_text(len(self.steps), 'step')} timed alone"
+            f"{'' if near else f' ({self.explanation})'}. The slowest:"
         )
 
 
-def profile(model: Network, inputs: Any = None, *, budget: float = 1.0, **options: Any) -> Profile:
+def profile(model: Network, inputs: Any = None, *, budget: float | None = None, **options: Any) -> Profile:
     values = host_inputs(model, inputs, options)
     plan, sized = model.compile(**options), bound_to(model.graph, values, fold=False)
     work = {node.name: arithmetic(sized, node) for node in sized.nodes}
@@ -202,6 +218,8 @@ def profile(model: Network, inputs: Any = None, *, budget: float = 1.0, **option
         walks.append([done.seconds for done in plan.walk(values)])
         return sum(walks[-1])
 
+    if budget is None:
+        budget = min(1.0, max(0.1, _ENOUGH_WALKS * walk()))
     timings = race({"steps": SelfTimed(walk), "run": partial(plan.run, values)}, budget)
     names = step_names([step for step, _ in warmed])
     steps = (

@@ -5,22 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from tractlab.core.errors import ArgumentError, DeviceError
 from tractlab.core.graph import Graph
 from tractlab.device.registry import find_device
 from tractlab.measure.peers import PEERS
-from tractlab.ops.proto import all_nodes
 from tractlab.passes.sizes import input_types
-from tractlab.runtime.inputs import gather, seeded
 from tractlab.runtime.network import Network
-from tractlab.runtime.operands import receive
 from tractlab.runtime.options import Options
-from tractlab.runtime.plan import Plan
+from tractlab.runtime.plan import on_host
 
 OPTIONS = {name: p.default for name, p in inspect.signature(Network.compile).parameters.items() if name != "self"}
 """The arguments of `compile`, with their defaults."""
+
+_NAMED = "name a device with device=, the sides of diff with a= and b=, and those of compare with on="
 
 
 @dataclass(frozen=True)
@@ -59,13 +56,9 @@ def host_inputs(model: Network, inputs: Any, options: Mapping[str, Any]) -> dict
         raise ArgumentError(f"expected a model, got {type(model).__name__}; open one with tl.load")
     checked(model.graph, options)
     graph = replace(model.graph, types=input_types(model.graph, options.get("shapes")))
-    values = seeded(graph) if inputs is None else gather(graph, inputs)
-    hosted = (np.ndarray, list, dict, type(None))
-    return {name: value if isinstance(value, hosted) else receive(value).numpy() for name, value in values.items()}
-
-
-def compile_piece(piece: Graph, options: Mapping[str, Any]) -> Plan:
-    """A plan for part of a model, under options that were given for the whole."""
-    names = {name for node in all_nodes(piece) for name in (node.name, node.op.lower())}
-    place = {key: to for key, to in (options.get("place") or {}).items() if key in names or key.lower() in names}
-    return Plan(piece, checked(piece, {**options, "place": place}))
+    try:
+        return on_host(graph, inputs)
+    except ArgumentError:
+        if any(isinstance(item, str | Network) for item in (inputs if isinstance(inputs, list | tuple) else [inputs])):
+            raise ArgumentError(f"expected inputs, or None for seeded ones, got {inputs!r:.60}; {_NAMED}") from None
+        raise

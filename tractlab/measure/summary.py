@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +11,11 @@ from tractlab.core.text import size_text
 from tractlab.core.view import Array
 
 _LISTED = 10
-_SLAB = 1 << 20
-"""Elements are widened this many at a time, so that summing up a large tensor takes little memory."""
+_SLAB = 1 << 16
+"""Elements are widened this many at a time, so that they stay in the cache."""
 
 
-@dataclass(frozen=True, slots=True)
-class Summary:
+class Summary(NamedTuple):
     """`min` to `std` cover the finite elements, and are NaN if there are none. `zeros` is a share of all elements."""
 
     min: float = math.nan
@@ -40,16 +38,22 @@ def finite_slabs(array: Array) -> Iterator[Array]:
     for start in range(0, flat.size, _SLAB):
         slab = flat[start : start + _SLAB].astype(np.float64)
         finite = np.isfinite(slab)
-        if finite.any():
-            yield slab if finite.all() else slab[finite]
+        if (kept := slab if finite.all() else slab[finite]).size:
+            yield kept
+
+
+def _moments(slab: Array) -> tuple[float, ...]:
+    low, high, mean = slab.min(), slab.max(), slab.mean()
+    slab -= mean
+    return slab.size, low, high, mean, np.einsum("i,i", slab, slab) / slab.size
 
 
 def summarise(value: Any) -> Summary:
     if not is_numeric(value) or not value.size:
         return Summary()
     with np.errstate(over="ignore", invalid="ignore"):
-        parts = [(slab.size, slab.min(), slab.max(), slab.mean(), slab.var()) for slab in finite_slabs(value)]
-        zeros, odd = float(np.count_nonzero(value == 0) / value.size), value.size - sum(part[0] for part in parts)
+        parts = list(map(_moments, finite_slabs(value)))
+        zeros, odd = float(np.count_nonzero(value == 0) / value.size), value.size - int(sum(p[0] for p in parts))
         nan = int(np.count_nonzero(value != value)) if odd else 0
         if not parts:
             return Summary(zeros=zeros, nan=nan, inf=odd - nan)
@@ -65,6 +69,6 @@ def model_facts(graph: Graph) -> dict[str, str]:
         **{f"input {name!r}": str(graph.type(name)) for name in graph.inputs[:_LISTED]},
         **{f"output {name!r}": str(graph.type(name)) for name in graph.outputs[:_LISTED]},
         "nodes": f"{len(graph.nodes):,}",
-        "weights": f"{sum(w.size for w in weights):,} ({size_text(sum(w.nbytes for w in weights))})",
+        "parameters": f"{sum(w.size for w in weights):,} ({size_text(sum(w.nbytes for w in weights))})",
         "opset": ", ".join(f"{domain} {version}".strip() for domain, version in graph.opsets.items()),
     }

@@ -3,26 +3,28 @@
 import copy
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph, Node
-from tractlab.core.text import dims, size_text
-from tractlab.measure.cut import KEPT_BYTES, bound_to, piece, tensor_named
+from tractlab.core.text import dims, frame, size_text
+from tractlab.measure.cut import KEPT_BYTES, tensor_named
 from tractlab.measure.receptive import receptive_field
-from tractlab.measure.result import Result, frame
-from tractlab.measure.sides import compile_piece, host_inputs
+from tractlab.measure.result import Result
+from tractlab.measure.sides import checked, host_inputs
+from tractlab.measure.stretches import Stretch, stretches
 from tractlab.measure.summary import summarise
 from tractlab.runtime.inputs import gather
 from tractlab.runtime.network import Network
+from tractlab.runtime.options import Options
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_STRETCH_NODES = 256
 
 
 class Visit(NamedTuple):
@@ -40,27 +42,25 @@ class Visit(NamedTuple):
 class Trace(Result, Mapping[str, Any]):
     """Maps tensor names to read-only arrays. A node's name gives its first output, and a weight's name the weight.
 
-    The file's nodes run a stretch at a time with every tensor as an output, so no rewrite can remove one. Up to
-    `max_bytes` of them are kept, and any other is computed again when it is asked for.
+    The nodes run only as far as a tensor that is asked for. Up to `max_bytes` of tensors are kept, and any other is
+    computed again.
     """
 
-    def __init__(self, graph: Graph, inputs: Mapping[str, Any], options: Mapping[str, Any], max_bytes: int) -> None:
+    def __init__(self, graph: Graph, inputs: Mapping[str, Any], options: Options, max_bytes: int) -> None:
         self._file, self._options, self._max_bytes = graph, options, max_bytes
         self._given = {name: _frozen(copy.deepcopy(value)) for name, value in inputs.items()}
-        self.graph = bound_to(graph, self._given, fold=False)
+        self.graph, self._stretches = stretches(graph, self._given, options, max_bytes // 2)
+        self._names = dict.fromkeys((*graph.inputs, *graph.producers))
         self._kept: dict[str, Any] = {}
         self._lock = threading.Lock()
-        self._rows = {name: self._row(name, value) for name, value in self._given.items() if name in graph.inputs}
-        for visit in self.steps():
-            self._rows |= {name: self._row(name, value) for name, value in visit.outputs.items()}
 
     def steps(self) -> Iterator[Visit]:
         """Step through the nodes in the file's order."""
         graph, live = self.graph, dict(self._given)
         last_reader = {name: readers[-1].name for name, readers in graph.consumers.items()}
-        for nodes in self._stretches():
-            live |= self._run(nodes, live)
-            for node in nodes:
+        for stretch in self._stretches:
+            live |= self._run(stretch, live)
+            for node in stretch.graph.nodes:
                 read = {name: live[name] if name in live else graph.constants[name] for name in node.reads}
                 yield Visit(node, read, {name: live[name] for name in node.outputs if name})
                 for name in (*node.reads, *node.outputs):
@@ -91,7 +91,7 @@ class Trace(Result, Mapping[str, Any]):
 
     def table(self) -> "pd.DataFrame":
         """Per tensor: the node that makes it, its type, statistics of its finite values, and counts of NaN and inf."""
-        return frame(self._rows.values())
+        return frame(self._rows)
 
     def __getitem__(self, name: str) -> Any:
         name = tensor_named(self.graph, name)
@@ -104,22 +104,27 @@ class Trace(Result, Mapping[str, Any]):
         return next(visit.outputs[name] for visit in self.steps() if name in visit.outputs)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._rows
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._names)
 
     def _ipython_key_completions_(self) -> list[str]:
-        return list(self._rows)
+        return list(self._names)
 
     def _headline(self) -> str:
-        odd = next((row for row in self._rows.values() if row["nan"] or row["inf"]), None)
+        odd = next((row for row in self._rows if row["nan"] or row["inf"]), None)
         verdict = f"NaN or inf first appears in {odd['tensor']!r}" if odd else "no NaN or inf"
         kept = size_text(sum(map(_nbytes, self._kept.values())))
         return f"Trace of {self.graph.name}: {len(self)} tensors, {kept} kept, {verdict}"
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        made = (pair for visit in self.steps() for pair in visit.outputs.items())
+        return [self._row(*pair) for pair in chain(((name, self[name]) for name in self.graph.inputs), made)]
 
     def _row(self, name: str, value: Any) -> dict[str, Any]:
         node, is_array = self.graph.producers.get(name), isinstance(value, np.ndarray)
@@ -129,32 +134,16 @@ class Trace(Result, Mapping[str, Any]):
             "op": node.op if node else "input",
             "shape": dims(value.shape) if is_array else "",
             "dtype": str(value.dtype) if is_array else type(value).__name__,
-            **asdict(summarise(value)),
+            **summarise(value)._asdict(),
         }
 
-    def _stretches(self) -> Iterator[list[Node]]:
-        """Runs of nodes whose outputs take half the allowance at most. A replaced tensor ends its run."""
-        nodes: list[Node] = []
-        size = 0
-        for node in self.graph.nodes:
-            more = sum(self.graph.type(name).nbytes or 0 for name in node.outputs)
-            full = size + more > self._max_bytes // 2 or len(nodes) >= _STRETCH_NODES
-            if nodes and (full or any(name in self._given for name in nodes[-1].outputs)):
-                yield nodes
-                nodes, size = [], 0
-            nodes.append(node)
-            size += more
-        if nodes:
-            yield nodes
-
-    def _run(self, nodes: Sequence[Node], live: Mapping[str, Any]) -> dict[str, Any]:
-        names = [name for node in nodes for name in node.outputs if name and name not in self._given]
+    def _run(self, stretch: Stretch, live: Mapping[str, Any]) -> dict[str, Any]:
+        names = stretch.graph.outputs
         with self._lock:
             if all(name in self._kept for name in names):
                 return {name: self._kept[name] for name in names}
-        part = piece(self.graph, nodes, names)
-        results = compile_piece(part, self._options).run({name: live[name] for name in part.inputs})
-        values = {name: _frozen(results[name]) for name in names}
+        results = stretch.plan.run({name: live[name] for name in stretch.graph.inputs})
+        values = {name: _frozen(value) for name, value in results.items()}
         with self._lock:
             self._kept = {name: value for name, value in self._kept.items() if name not in values} | values
             excess = sum(map(_nbytes, self._kept.values())) - self._max_bytes
@@ -166,7 +155,7 @@ class Trace(Result, Mapping[str, Any]):
 def trace(model: Network, inputs: Any = None, *, max_bytes: int = KEPT_BYTES, **options: Any) -> Trace:
     if not (isinstance(max_bytes, int | float) and max_bytes >= 0):
         raise ArgumentError(f"max_bytes must be a number, 0 or more, got {max_bytes!r}")
-    return Trace(model.graph, host_inputs(model, inputs, options), options, int(max_bytes))
+    return Trace(model.graph, host_inputs(model, inputs, options), checked(model.graph, options), int(max_bytes))
 
 
 def _frozen(value: Any) -> Any:

@@ -21,13 +21,10 @@ class Body:
 
     def __init__(self, body: Graph, outer: Graph, compile_: Callable[[Graph], Runner]) -> None:
         self.graph = body
-        self._captures = tuple(name for name in body.captures if name not in outer.constants)
-        constants = {name: outer.constants[name] for name in body.captures if name in outer.constants}
         # Sizes may change from one iteration to the next, whatever the file declares.
         types = {name: replace(known, shape=None) for name, known in body.types.items()}
-        types |= {name: outer.type(name) for name in self._captures}
-        inputs = (*body.inputs, *self._captures)
-        self._runner = compile_(replace(body, inputs=inputs, types=types, constants={**constants, **body.constants}))
+        closed = replace(body, types=types).closed(outer)
+        self._captures, self._runner = closed.inputs[len(body.inputs) :], compile_(closed)
 
     def __call__(self, scope: Values, *arguments: Any) -> Sequence[Any]:
         if len(arguments) != len(self.graph.inputs):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tractlab.core.graph import Graph
-from tractlab.core.text import card, size_text
+from tractlab.core.text import card, frame, size_text
 from tractlab.runtime.compiler import Compiler, unfolded
 from tractlab.runtime.execution import Executed
 from tractlab.runtime.inputs import gather, seeded
@@ -50,22 +50,18 @@ class Plan:
         results = [result if isinstance(result, _HOSTED) else hand_back(result, example) for result in results]
         return dict(zip(self._source.outputs, results))
 
-    def _on_host(self, inputs: Any) -> dict[str, Any]:
-        values = seeded(self._source) if inputs is None else gather(self._source, inputs)
-        return {name: value if isinstance(value, _HOSTED) else receive(value).numpy() for name, value in values.items()}
-
     def prepare(self, inputs: Any = None) -> "Plan":
         """Compile for inputs like these now, so that the tables describe them."""
-        self._compiler.schedule(self._on_host(inputs))
+        self._compiler.schedule(on_host(self._source, inputs))
         return self
 
     def walk(self, inputs: Any = None) -> Iterator[Executed]:
         """Run one step at a time."""
-        return self._compiler.walk(list(self._on_host(inputs).values()))
+        return self._compiler.walk(list(on_host(self._source, inputs).values()))
 
     @property
     def _schedule(self) -> Schedule:
-        return self._compiler.latest or self._compiler.schedule(self._on_host(None))
+        return self._compiler.latest or self._compiler.schedule(on_host(self._source, None))
 
     @property
     def graph(self) -> Graph:
@@ -83,7 +79,7 @@ class Plan:
 
     def table(self) -> "pd.DataFrame":
         """Per step: its op, the file's nodes that it runs, its device, engine and layout, and why it is there."""
-        return _frame([step_row(step) for step in self.steps], COLUMNS)
+        return frame([step_row(step) for step in self.steps], COLUMNS)
 
     def transfers(self) -> "pd.DataFrame":
         """Per copy between host and device: the tensor, the direction, its bytes and its cause."""
@@ -92,12 +88,12 @@ class Plan:
             for s in self.steps
             if s.transfer
         ]
-        return _frame(rows, ("tensor", "direction", "bytes", "cause"))
+        return frame(rows, ("tensor", "direction", "bytes", "cause"))
 
     def changes(self) -> "pd.DataFrame":
         """Per pass: the number of nodes before and after, and the file's nodes that it rewrote or removed."""
         rows = [(change.name, change.before, change.after, change.nodes) for change in self._schedule.changes]
-        return _frame(rows, ("pass", "nodes_before", "nodes_after", "changed"))
+        return frame(rows, ("pass", "nodes_before", "nodes_after", "changed"))
 
     def _facts(self) -> dict[str, object]:
         if not self._compiler.latest:
@@ -119,12 +115,12 @@ class Plan:
         return summary + (self.table().to_html(max_rows=12, notebook=True) if self._compiler.latest else "")
 
 
+def on_host(graph: Graph, inputs: Any) -> dict[str, Any]:
+    """The inputs by name as host values, or seeded ones for None."""
+    values = seeded(graph) if inputs is None else gather(graph, inputs)
+    return {name: value if isinstance(value, _HOSTED) else receive(value).numpy() for name, value in values.items()}
+
+
 def step_row(step: Step) -> tuple[Any, ...]:
     """A step under `COLUMNS`."""
     return step.op, step.sources, step.device, step.engine, step.layout, step.reason
-
-
-def _frame(rows: list[tuple[Any, ...]], columns: tuple[str, ...]) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(rows, columns=list(columns))

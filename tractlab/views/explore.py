@@ -10,15 +10,18 @@ import traitlets
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.layout import Layout
+from tractlab.device import store
 from tractlab.device.registry import available_devices
 from tractlab.loaders import Source
-from tractlab.measure.cut import standalone
+from tractlab.measure.files import writing
 from tractlab.measure.profile import Profile
 from tractlab.measure.sides import checked, host_inputs
 from tractlab.measure.trace import Trace
 from tractlab.model import Model, load
+from tractlab.ops.poolspec import PoolSpec
 from tractlab.passes.bind import faults
 from tractlab.runtime.network import ModelNode, Network
+from tractlab.runtime.plan import Plan
 from tractlab.tasks.pool import Pooling
 from tractlab.views import explore_answers as answers
 from tractlab.views.explore_answers import Answer
@@ -29,13 +32,14 @@ from tractlab.views.graph_picture import picture
 from tractlab.views.graph_scene import Scene
 from tractlab.views.layout import show_layout
 from tractlab.views.pool import show_pool
-from tractlab.views.report import write_report
+from tractlab.views.report import report
 from tractlab.views.widget import Widget
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_INSTEAD = "showing='plan' draws a model's plan, and tl.show_pool a pool"
 _SWITCHES = ("device", "precision", "place")
 
 
@@ -80,6 +84,7 @@ class Explorer(Widget):
 
     @property
     def profile(self) -> Profile:
+        self._follow_tunings()
         return self.study.profile
 
     @property
@@ -92,7 +97,8 @@ class Explorer(Widget):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one HTML file that shows this view, with its profile, in any browser and with no network."""
-        write_report(self, path)
+        with writing(path, ".html", ".htm") as file:
+            file.write_text(report(self), "utf-8")
 
     def picture(self) -> str:
         plain = (self.showing, self.color) == ("file", "op")
@@ -138,7 +144,9 @@ class Explorer(Widget):
         node = self.study.model.node(name)
         x = None if self.blocked else self.value(node.node.input(0))
         if view == "tuner":
-            self._open_below(self._tuner(node), view)
+            tuner = self._tuner(node)
+            tuner.observe(self._follow_tunings, "frame")
+            self._open_below(tuner, view)
         elif view == "window":
             self._open_below(show_pool(node, x), view)
         else:
@@ -157,7 +165,7 @@ class Explorer(Widget):
 
     def answer_body(self, name: str, attribute: str) -> None:
         """Show a subgraph of an If, Loop or Scan under the graph, as a model of its own."""
-        body = standalone(self.study.nodes[name].attributes[attribute], self.study.graph)
+        body = self.study.nodes[name].attributes[attribute].closed(self.study.graph)
         self._open_below(Explorer(Model(body), None, {"device": self.device})._frame, "subgraph")
 
     def value(self, name: str) -> Any:
@@ -174,6 +182,10 @@ class Explorer(Widget):
         old, self._frame.children = self._frame.children[1:], (self, *widgets)
         for widget in old:
             widget.close()
+
+    def _follow_tunings(self, _: object = None) -> None:
+        if self.study.edition != store.edition:
+            self._restudy()
 
     def _restudy(self, _: object = None) -> None:
         switched = {name: getattr(self, name) for name in _SWITCHES}
@@ -221,6 +233,8 @@ def explore(
     `showing` is `"file"` or `"plan"`. `color` is op, device, time, layout, memory or error. `options` are those of
     `compile`. Without `inputs`, seeded ones are used.
     """
+    if isinstance(model, Plan | PoolSpec | ModelNode):
+        raise ArgumentError(f"explore takes a model or its file, got {type(model).__name__}; {_INSTEAD}")
     network = model if isinstance(model, Network) else load(model)
     options = {name: value for name, value in options.items() if value is not None}
     if options:

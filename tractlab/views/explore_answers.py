@@ -9,7 +9,7 @@ import numpy as np
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph
-from tractlab.core.text import dims
+from tractlab.core.text import count_text, dims
 from tractlab.measure.families import FAMILIES, family
 from tractlab.measure.profile import Timed
 from tractlab.measure.summary import is_numeric, model_facts
@@ -50,7 +50,7 @@ def summary(study: Study) -> Answer:
             ("plain run", f"{time_text(profile.run.median)} ± {time_text(profile.run.spread / 2)}"),
             ("sum of steps", time_text(profile.total)),
             *(
-                (kind, f"{time_text(us / 1e6)} in {count} step{'s' * (count != 1)}")
+                (kind, f"{time_text(us / 1e6)} in {count_text(count, 'step')}")
                 for kind, count, us in zip(kinds["kind"], kinds["steps"], kinds["time_us"])
                 if count
             ),

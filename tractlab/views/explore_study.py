@@ -1,13 +1,14 @@
 """What the explorer knows of a model under one set of options. Nothing runs until it is asked for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph, Node, TensorType
-from tractlab.core.text import size_text
+from tractlab.core.text import count_text, size_text
+from tractlab.device import store
 from tractlab.device.cache import MemoryCache
 from tractlab.measure.cut import bound_to
 from tractlab.measure.diff import Diff, diff
@@ -38,6 +39,8 @@ class Study:
     model: Network
     inputs: Any
     options: Mapping[str, Any]
+    edition: int = field(default_factory=lambda: store.edition)
+    """That of the kept tunings which its plans use."""
 
     @property
     def graph(self) -> Graph:
@@ -172,11 +175,11 @@ class Study:
             f"first over {self.diff.tolerance:g} at {self.diff.first}" if self.diff.first else "all within tolerance"
         )
         title = f"Error added, against {self.diff.a} ({verdict})"
-        return by_amount(title, errors, "red", "{:.1e}".format, least_top=self.diff.tolerance)
+        return by_amount(title, errors, "red", lambda e: f"{e:.1e}" if e else "0", least_top=self.diff.tolerance)
 
 
 def _note(step: Step) -> str:
     if step.runner:
-        return f"{step.engine}, {len(step.sources)} node{'s' * (len(step.sources) != 1)}"
+        return f"{step.engine}, {count_text(len(step.sources), 'node')}"
     where = ", ".join(filter(None, (step.device, step.layout, "half" * (step.dtype == "float16"))))
     return where if step.jobs or step.transfer else "no work"

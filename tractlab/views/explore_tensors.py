@@ -1,7 +1,5 @@
 """What the browser is told about a tensor: figures, a histogram and small pictures, never the tensor itself."""
 
-import base64
-import io
 import math
 from typing import Any
 
@@ -11,7 +9,7 @@ from PIL import Image
 from tractlab.core.graph import Graph
 from tractlab.core.view import Array
 from tractlab.measure.summary import finite_slabs, is_numeric, summarise
-from tractlab.views.scene import shares
+from tractlab.views.scene import png_url, shares
 
 _LISTED_VALUES = 12
 _BINS = 48
@@ -25,9 +23,8 @@ def tensor_card(value: Any) -> dict[str, Any]:
     if not isinstance(value, np.ndarray):
         return {"figures": [], "values": f"{len(value)} items" if value is not None else "absent"}
     if value.size <= _LISTED_VALUES or not is_numeric(value):
-        shown = ", ".join(str(item)[:40] for item in value.flat[:_LISTED_VALUES]) + ", …" * (
-            value.size > _LISTED_VALUES
-        )
+        shown = ", ".join(str(item)[:40] for item in value.flat[:_LISTED_VALUES])
+        shown += ", …" * (value.size > _LISTED_VALUES)
         return {"figures": [], "values": f"[{shown}]" if value.ndim else shown}
     summary = summarise(value)
     figures = [(name, f"{getattr(summary, name):.3g}") for name in ("min", "max", "mean", "std")]
@@ -85,6 +82,4 @@ def picture(plane: Array, pixels: int = _PICTURE_PIXELS) -> str:
     image = Image.fromarray(levels if levels.ndim == 3 else np.where(np.isfinite(sample), levels, 255))
     if levels.ndim == 2:
         image.putpalette(colormaps["viridis"](np.linspace(0, 1, 255), bytes=True)[:, :3].tobytes() + bytes(_NOT_FINITE))
-    file = io.BytesIO()
-    image.save(file, "png")
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return png_url(image)

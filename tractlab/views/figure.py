@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from tractlab.core.errors import ArgumentError
 from tractlab.core.theme import Theme
+from tractlab.measure.files import writing
 from tractlab.views.scene import Box, Lines, Raster, Scene, Shape, Text, paint, shares
 from tractlab.views.widget import Widget
 
@@ -41,14 +41,9 @@ class Drawing(Widget):
 
     def save(self, path: str | os.PathLike[str], theme: Theme = "light") -> Path:
         """Write the picture in the format that the file's suffix names."""
-        path = Path(path).expanduser()
-        if path.suffix.lower() not in self.formats:
-            raise ArgumentError(f"cannot save {path.name!r}; end the name with one of {', '.join(self.formats)}")
-        try:
-            self._write(path, theme)
-        except OSError as error:
-            raise ArgumentError(f"cannot write {path}: {error.strerror}") from error
-        return path
+        with writing(path, *self.formats) as file:
+            self._write(file, theme)
+        return file
 
     def _write(self, path: Path, theme: Theme) -> None:
         if path.suffix.lower() == ".svg":

@@ -7,9 +7,10 @@ from html import escape
 from itertools import accumulate, pairwise
 
 from tractlab.core import theme
-from tractlab.measure.result import clipped
+from tractlab.core.text import clipped
 from tractlab.views.graph_paint import Paint
 from tractlab.views.graph_scene import Scene
+from tractlab.views.scene import paint as mixed
 
 MOST_BOXES = 400
 """A larger graph shows its first boxes, and says so."""
@@ -91,15 +92,14 @@ def _path(points: list[tuple[int, int]]) -> str:
 
 
 def _box(scene: Scene, paint: Paint, box: int, x: int, y: int, blocked: bool) -> str:
-    (width, height), colors = scene["box"], theme.palette()
-    color, tag = colors["red" if blocked else paint["colors"][box]], "cannot run" if blocked else paint["tags"][box]
+    width, height = scene["box"]
+    color, tag = ("red", "cannot run") if blocked else (paint["colors"][box], paint["tags"][box])
     left, corner = x - width // 2, height // 2 if scene["ends"][box] else 7
-    pairs = zip(bytes.fromhex(color[1:]), bytes.fromhex(colors["paper"][1:]))
-    fill = bytes(round(paper + (hue - paper) * paint["shares"][box]) for hue, paper in pairs).hex()
+    fill, stroke = (mixed(color, share, "light") for share in (paint["shares"][box], 1))
     note = tag or scene["notes"][box]
     return (
         f'<g transform="translate({left} {y - height // 2})">'
-        f'<rect width="{width}" height="{height}" rx="{corner}" fill="#{fill}" stroke="{color}"/>'
+        f'<rect width="{width}" height="{height}" rx="{corner}" fill="{fill}" stroke="{stroke}"/>'
         f'<text x="12" y="17" font-size="14">{escape(clipped(scene["titles"][box], 18))}</text>'
         f'<text x="12" y="31">{escape(clipped(note, 23))}</text></g>'
     )

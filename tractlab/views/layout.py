@@ -10,7 +10,7 @@ import traitlets
 from numpy.typing import DTypeLike
 
 from tractlab.core.errors import ArgumentError, TractlabError
-from tractlab.core.text import dims
+from tractlab.core.text import dims, frame
 from tractlab.core.view import Shape
 from tractlab.device.registry import available_devices, find_device
 from tractlab.runtime.pooling import Pool
@@ -53,7 +53,7 @@ def show_layout(
     `overlay` is `"none"`, `"window"`, `"threads_width"` or `"threads_channels"`, and starts at the element `at`.
     `index`, such as `":, 1:3, ::2"`, and then `transpose` make a view.
     """
-    pool = pool or getattr(shape, "pool", None) or Pool("max", 3, 2, "same")
+    pool = getattr(pool, "pool", pool) or getattr(shape, "pool", None) or Pool("max", 3, 2, "same")
     if not (isinstance(pool, Pool) and pool.axes.spatial == 2):
         raise ArgumentError(f"pool must be a 2-D tl.Pool, got {pool!r:.80}")
     try:
@@ -95,8 +95,6 @@ class LayoutView(Drawing):
 
     def table(self) -> "pd.DataFrame":
         """Per layout: the strides and first offset in elements, and what the overlay fetches."""
-        import pandas as pd
-
         tensor = self._tensor
         rows = [
             {
@@ -111,7 +109,7 @@ class LayoutView(Drawing):
             }
             for traffic in self._traffic
         ]
-        return pd.DataFrame(rows)
+        return frame(rows)
 
     def measure(self, device: str | None = None, budget: float = 0.5) -> "pd.DataFrame":
         """Time the pool in each layout, and the conversions, on a whole tensor of the shape that is shown."""

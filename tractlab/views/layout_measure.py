@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tractlab.core.errors import ArgumentError
-from tractlab.core.text import dims, size_text
+from tractlab.core.text import dims, frame, size_text
 from tractlab.core.view import Shape
-from tractlab.device.base import Address, Call, Device
-from tractlab.device.check import place
-from tractlab.measure.timer import SelfTimed, race
+from tractlab.device.base import Device
+from tractlab.measure.lone import contender
+from tractlab.measure.timer import race
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.tasks.base import Task
 from tractlab.tasks.copy import Copy
@@ -26,8 +26,6 @@ MAX_BYTES = 2**30
 
 def measure(pool: PoolSpec, shape: Shape, dtype: np.dtype[Any], device: Device, budget: float) -> "pd.DataFrame":
     """`pool` and `shape` are NCHW. The times are of the kernels alone, on data that is already on the device."""
-    import pandas as pd
-
     if (nbytes := math.prod(shape) * dtype.itemsize) > MAX_BYTES:
         raise ArgumentError(f"{dims(shape)} takes {size_text(nbytes)}; measure at most {size_text(MAX_BYTES)}")
     n, c, h, w = shape
@@ -41,23 +39,9 @@ def measure(pool: PoolSpec, shape: Shape, dtype: np.dtype[Any], device: Device, 
         "convert NCHW to NHWC": Copy(planar.x, interleaved.x),
         "convert NHWC to NCHW": Copy(interleaved.x, planar.x),
     }
-    timings = race({work: _contender(device, task) for work, task in tasks.items()}, budget)
-    rows = [
-        (
-            work,
-            device.name,
-            t.median * 1e6,
-            t.spread * 1e6,
-            tasks[work].nbytes / t.median / 1e9 if t.median else math.nan,
-        )
+    timings = race({work: contender(device, task) for work, task in tasks.items()}, budget)
+    rows = (
+        (work, device.name, t.median * 1e6, t.spread * 1e6, tasks[work].nbytes / (t.median or math.nan) / 1e9)
         for work, t in timings.items()
-    ]
-    return pd.DataFrame(rows, columns=["work", "device", "time_us", "spread_us", "gb_per_s"])
-
-
-def _contender(device: Device, task: Task) -> SelfTimed:
-    (x,), kernel = task.inputs, device.compile(task)
-    values = np.random.default_rng(0).integers(0, 100, x.shape, np.uint8)
-    operands = (place(device, x, values), *(place(device, view) for view in task.outputs))
-    scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-    return SelfTimed(device.record([Call(kernel, (*operands, *scratch))]).time)
+    )
+    return frame(rows, ["work", "device", "time_us", "spread_us", "gb_per_s"])

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from tractlab.core.text import dims, size_text
+from tractlab.core.text import count_text, dims, size_text
 from tractlab.core.theme import SERIES
 from tractlab.core.view import Array, Shape
 from tractlab.views.layout_memory import Tensor
@@ -130,7 +130,7 @@ def _memory(tensor: Tensor, at: Shape, traffic: Traffic, drawn: set[Shape]) -> S
     scene.add(Text(_INDENT, 24, f"strides ({strides}), from offset {tensor.start(layout)}", 12))
     scene.height += 16
     if count := traffic.lines.size:
-        fetched = f"{count:,} cache line{'s' * (count != 1)}, {traffic.used:.0%} used"
+        fetched = f"{count_text(count, 'cache line')}, {traffic.used:.0%} used"
         scene.add(Text(WIDTH, 8, fetched, 12, "red", "end", bold=True))
     read, total = np.unique(traffic.offsets // _ROW), math.ceil(size / _ROW)
     rows = _rows(total, tensor.offset(layout, tensor.source(at)) // _ROW, read)

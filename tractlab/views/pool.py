@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import traitlets
 
 from tractlab.core.errors import ArgumentError, TractlabError
-from tractlab.core.text import dims
+from tractlab.core.text import dims, frame
 from tractlab.core.theme import Theme
 from tractlab.core.view import Shape
 from tractlab.core.window import Window
@@ -78,15 +78,13 @@ class PoolView(Drawing):
 
     def table(self) -> "pd.DataFrame":
         """The geometry of each axis, as the kernels see it."""
-        import pandas as pd
-
         columns = ("size", "kernel", "stride", "dilation", "before", "after", "overhang", "out")
         rows = [
             (repr(part.pool), name, *(getattr(axis, column) for column in columns), len(axis.interior))
             for part in self._parts
             for name, axis in zip(part.names, part.window)
         ]
-        return pd.DataFrame(rows, columns=["pool", "axis", *columns, "interior"])
+        return frame(rows, ["pool", "axis", *columns, "interior"])
 
     def __repr__(self) -> str:
         return f"<PoolView of {' beside '.join(map(repr, self._pools))} on {dims(self._shape)}>"

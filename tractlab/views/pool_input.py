@@ -47,9 +47,9 @@ def read_input(x: Any, layout: Layout) -> Input:
     if len(shape) == layout.spatial:
         shape = (1, 1, *shape)
     else:
+        shape = layout.canonical(shape, 1)
         if values is not None:
             values = values.transpose(layout.canonical(range(values.ndim), 0)[not layout.batched :])
-        shape = layout.canonical(shape, 1)
     if min(shape) < 1:
         raise ArgumentError(f"an input of shape {dims(shape)} has no cells to show; make every size 1 or more")
     if math.prod(shape[2:]) > MAX_PLANE:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tractlab.core.text import dims
+from tractlab.core.text import count_text, dims
 from tractlab.core.view import Array, Shape
 from tractlab.core.window import Axis, Window
 from tractlab.ops.poolspec import PoolSpec
@@ -162,13 +162,13 @@ class Part:
         zone, count = self.zone(cell), self.reads(cell)
         outside = {"before": "padding before", "after": "padding after", "overhang": "ceil-mode overhang"}
         if zone in outside:
-            return f"{list(cell)} is {outside[zone]}, under {count:,} window{'s' * (count != 1)}; it holds no value"
+            return f"{list(cell)} is {outside[zone]}, under {count_text(count, 'window')}; it holds no value"
         head = f"input {list(cell)} = {number(self.plane[cell])}"
         if not count:
             return f"{head} is read by no window, so it cannot affect the output"
         fed = itertools.product(*(s.feeds[position][:_LISTED] for s, position in zip(self.stretches, cell)))
         listed = ", ".join(str(list(output)) for output in itertools.islice(fed, _LISTED))
-        return f"{head} feeds {count:,} output{'s' * (count != 1)}: {listed}{', …' * (count > _LISTED)}"
+        return f"{head} feeds {count_text(count, 'output')}: {listed}{', …' * (count > _LISTED)}"
 
     def formulas(self) -> list[str]:
         """The rule for the output size, then each axis with its numbers filled in."""

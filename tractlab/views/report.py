@@ -6,12 +6,10 @@ import json
 import warnings
 from collections.abc import Iterator
 from html import escape
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tractlab.core import theme
-from tractlab.core.errors import ArgumentError, TractlabError, TractlabWarning
+from tractlab.core.errors import TractlabError, TractlabWarning
 from tractlab.views import explore_answers
 from tractlab.views.explore_tensors import tensor_card
 from tractlab.views.widget import module_source
@@ -35,10 +33,8 @@ body .tl.tl-explore {{ border: 0; border-radius: 0; }}
 """
 
 
-def write_report(view: "Explorer", path: str | PathLike[str]) -> None:
+def report(view: "Explorer") -> str:
     """A model that cannot run still gets its graph, attributes and weight statistics, with a warning."""
-    if not Path(path).parent.is_dir():
-        raise ArgumentError(f"cannot write the report: there is no folder {Path(path).parent}")
     obstacle = _obstacle(view)
     colors = ["op", "memory"] if obstacle else [c for c in view.opening["colors"] if c != "error" or c == view.color]
     opening = {**view.opening, "live": False, "runnable": not obstacle, "colors": colors}
@@ -47,7 +43,7 @@ def write_report(view: "Explorer", path: str | PathLike[str]) -> None:
         opening["facts"] = [*opening["facts"], ("no profile", obstacle)]
     traits = {name: getattr(view, name) for name in ("selection", "showing", "color")} | {"opening": opening}
     data = json.dumps([traits, list(_answers(view, colors, obstacle))], separators=(",", ":"), allow_nan=False)
-    page = _PAGE.format(
+    return _PAGE.format(
         title=escape(opening["title"]),
         style=view._css,
         dark=theme.palette("dark")["paper"],
@@ -55,10 +51,6 @@ def write_report(view: "Explorer", path: str | PathLike[str]) -> None:
         data=data.replace("<", "\\u003c"),
         script=base64.b64encode(module_source("report.js").encode()).decode(),
     )
-    try:
-        Path(path).write_text(page, "utf-8")
-    except OSError as error:
-        raise ArgumentError(f"cannot write the report: {error}") from None
 
 
 def _obstacle(view: "Explorer") -> str:

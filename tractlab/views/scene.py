@@ -168,10 +168,9 @@ def shares(values: Array) -> Array:
     return np.nan_to_num(np.clip((halves - low) / (high - low), 0, 1)) if high > low else np.full(values.shape, 0.4)
 
 
-def png_url(values: Array) -> str:
-    """A 2-D array as a grey image, from black for its least value to white for its greatest."""
+def png_url(image: Image.Image) -> str:
     file = io.BytesIO()
-    Image.fromarray(np.round(255 * shares(values)).astype(np.uint8)).save(file, "png", compress_level=3)
+    image.save(file, "png", compress_level=3)
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
@@ -194,7 +193,8 @@ def _element(shape: Shape, theme: Theme | None) -> str:
     place = f'x="{box.x:.4g}" y="{box.y:.4g}" width="{box.w:.4g}" height="{box.h:.4g}"'
     place += f' data-key="{escape(box.key)}"' if box.key and not theme else ""
     if isinstance(shape, Raster):
-        return f'<image {place} preserveAspectRatio="none" href="{png_url(shape.values)}"/>'
+        grey = Image.fromarray(np.round(255 * shares(shape.values)).astype(np.uint8))
+        return f'<image {place} preserveAspectRatio="none" href="{png_url(grey)}"/>'
     return f'<rect {place} rx="3"/>'
 
 

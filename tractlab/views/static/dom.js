@@ -16,6 +16,13 @@ export const h = (tag, attributes = {}, ...children) => fill(document.createElem
 export const s = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+/** `Map.groupBy`, which Safari has only from 17.4. */
+export function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) (groups.get(keyOf(item)) ?? groups.set(keyOf(item), []).get(keyOf(item))).push(item);
+  return groups;
+}
+
 /** The themed root of a view. It takes the focus, and keeps the notebook's shortcuts away from its keys. */
 export function mount(el, name) {
   const root = h("div", { class: `tl ${name}`, tabindex: 0, "data-lm-suppress-shortcuts": "true" });

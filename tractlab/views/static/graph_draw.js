@@ -1,4 +1,5 @@
 // Draws a scene (see graph_scene.py) on a canvas, leaving out what is off screen or too small to read.
+import { groupBy } from "./dom.js";
 
 const TEXT_ZOOM = 0.42;
 
@@ -77,13 +78,10 @@ function drawLabels(context, { scene, theme }, inView) {
   };
   context.fillStyle = theme.muted;
   for (const [x, y, text] of scene.labels) if (inView(x, y)) write(fitted(context, theme, text, 160, false), x, y);
-  const arriving = new Map();
-  for (const [source, target] of scene.stubs) {
-    if (inView(scene.x[target], scene.y[target])) (arriving.get(target) ?? arriving.set(target, []).get(target)).push(source);
-  }
+  const arriving = scene.stubs.filter(([, target]) => inView(scene.x[target], scene.y[target]));
   context.fillStyle = theme.blue;
-  for (const [target, sources] of arriving) {
-    const text = sources.length > 1 ? `${sources.length} more` : fitted(context, theme, scene.names[sources[0]], 58, true);
+  for (const [target, stubs] of groupBy(arriving, ([, target]) => target)) {
+    const text = stubs.length > 1 ? `${stubs.length} more` : fitted(context, theme, scene.names[stubs[0][0]], 58, true);
     write(`↘ ${text}`, scene.x[target] - width / 2, scene.y[target] - height / 2 - 7);
   }
 }

@@ -1,5 +1,5 @@
 // Shows a scene that Python drew, and marks its cells by key.
-import { h, s } from "./dom.js";
+import { groupBy, h, s } from "./dom.js";
 
 /** The scene's SVG in a `div`. Python escapes all text in it. */
 export function stage(markup) {
@@ -10,7 +10,7 @@ export function stage(markup) {
 
 /** Replace the marks under `node`. `marks` lists [key, name] pairs, and `styles` has each name's attributes. */
 export function mark(node, marks, styles) {
-  node.cells ??= Map.groupBy(node.querySelectorAll("rect[data-key]"), (cell) => cell.dataset.key);
+  node.cells ??= groupBy(node.querySelectorAll("rect[data-key]"), (cell) => cell.dataset.key);
   const rects = marks.flatMap(([key, name]) =>
     (node.cells.get(key) ?? []).map((cell) => {
       const place = Object.fromEntries(["x", "y", "width", "height", "rx"].map((a) => [a, cell.getAttribute(a)]));

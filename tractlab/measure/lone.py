@@ -1,0 +1,37 @@
+"""Times single kernels, on data that is already on their device."""
+
+from functools import cache
+
+import numpy as np
+
+from tractlab.core.view import View, channels_last
+from tractlab.core.window import Window
+from tractlab.device.base import Address, Call, Device
+from tractlab.device.check import place
+from tractlab.measure.timer import SelfTimed, clock
+from tractlab.tasks.base import Task
+from tractlab.tasks.conv import Convolution
+from tractlab.tasks.copy import Copy
+
+_COPIED_ELEMENTS = 1 << 24
+_CHANNELS = 512
+
+
+def contender(device: Device, task: Task, threads: int | None = None) -> SelfTimed:
+    rng, weights = np.random.default_rng(0), [np.ones(shape, np.float32) for shape in task.weights]
+    kernel = device.compile(task, {"threads": threads} if threads else {}, weights)
+    inputs = (place(device, view, rng.integers(0, 100, view.shape, np.uint8)) for view in task.inputs)
+    operands = (*inputs, *(place(device, view) for view in task.outputs))
+    scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
+    return SelfTimed(device.record([Call(kernel, (*operands, *scratch))]).time)
+
+
+@cache
+def roofs(device: Device, threads: int | None) -> tuple[float, float]:
+    """GFLOP/s of a large float32 matrix product, and GB/s of a large copy. Data that stays in a cache can beat that."""
+    side = 128 if device.kind == "gpu" else 32
+    image = View.dense(np.float32, (1, _CHANNELS, side, side), channels_last(4))
+    line = View.dense(np.float32, (_COPIED_ELEMENTS,))
+    product, copy = Convolution(image, image, Window.resolve((side, side), 1)), Copy(line, line)
+    computing, copying = (min(clock(contender(device, task, threads)).samples) for task in (product, copy))
+    return product.flops / computing / 1e9, copy.nbytes / copying / 1e9
