@@ -23,6 +23,8 @@ _FAR = 3
 """A yardstick that takes this many times as long is not raced, since it would use up the rounds."""
 _HOPELESS = 4
 """After this many failures with no success, an edited kernel is given up."""
+_GRACE = 0.15
+"""The seconds past the budget in which candidates that are under way may still arrive."""
 _POLL = 0.05
 
 
@@ -155,8 +157,9 @@ class Sweep:
                 return "stopped"
             if not ranked and self._is_hopeless():
                 return "failed"
-            late = time.perf_counter() > deadline and bool(ranked)
-            if late and not owed & pending:
+            overdue = time.perf_counter() - deadline
+            late = overdue > 0 and bool(ranked)
+            if late and not (owed & pending if overdue > _GRACE else pending):
                 return "out of time"
             while not late and len(pending) < self.runner.width and (candidate := next(candidates, None)):
                 pending.add(self.runner.screen(candidate, ranked[0].seconds if ranked else math.inf))

@@ -118,7 +118,8 @@ def pool_subject(subject: PoolSpec | ModelNode, shape: Any, dtype: Any) -> tuple
     """The pool, its shape, its type and its node's name."""
     pool, given = pool_and_shape(subject, shape)
     if len(getattr(given, "shape", ())) > 1:
-        given, dtype = tuple(given.shape), str(given.dtype).removeprefix("torch.") if dtype is None else dtype
+        dtype = str(given.dtype).removeprefix("torch.") if dtype is None else dtype
+        given = tuple(given.shape)
     if isinstance(subject, ModelNode):
         return pool, given, subject.dtype if dtype is None else dtype, f"{subject.op} {subject.name!r}"
     return pool, given, "float32" if dtype is None else dtype, ""

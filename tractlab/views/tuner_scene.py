@@ -60,7 +60,8 @@ def map_scene(
 ) -> tuple[Scene, dict[str, Any]]:
     """Each cell has the fastest trial with its two values. Also, by cell, the knobs to set and a description."""
     knobs = session.current.knobs
-    columns, rows = dials[axes[0]], dials[axes[1]] if len(axes) > 1 else [""]
+    columns = dials[axes[0]]
+    rows: Sequence[Any] = dials[axes[1]] if len(axes) > 1 else [""]
 
     def place(of: Knobs) -> tuple[Any, ...]:
         return (*(dials_of(of).get(axis) for axis in axes), "")[:2]
