@@ -118,7 +118,7 @@ def is_plain_slice(site: Site) -> bool:
         return True
     starts, ends, steps = (np.ravel(site.constants.get(site.node.input(index), math.nan)) for index in (1, 2, 4))
     flips = (starts == -1).all() and (ends < 0).all()
-    return bool(((0 < steps) & (steps < 2**31)).all() or (flips and (steps == -1).all()))
+    return bool(((steps > 0) & (steps < 2**31)).all() or (flips and (steps == -1).all()))
 
 
 def expand(site: Site, plan: Lowering) -> None:
