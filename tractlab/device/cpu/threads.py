@@ -30,9 +30,9 @@ _SPINS, _YIELD_EVERY = 6000, 256
 
 
 class Job(IntEnum):
-    """The int64 fields of a job. Each share has `CHUNKS` chunks, and each thread `LOCAL_BYTES` from `LOCAL` on."""
+    """The int64 fields of a job. Each share has `CHUNKS` chunks, and `LOCAL` lists each thread's own memory."""
 
-    FUNCTION, TABLE, FIRST, ITEMS, THREADS, CHUNKS, LOCAL, LOCAL_BYTES = range(8)
+    FUNCTION, TABLE, FIRST, ITEMS, THREADS, CHUNKS, LOCAL = range(7)
 
 
 class Segment(IntEnum):
@@ -214,7 +214,7 @@ def _helper(b: Builder, row: Pointer) -> None:
 
 def _run_items(b: Builder, job: Pointer, first: Index, last: Value, number: Index) -> None:
     start, function = (job + Job.FIRST).load(), (job + Job.FUNCTION).follow(np.uint8)
-    local = (job + Job.LOCAL).follow(np.uint8) + (job + Job.LOCAL_BYTES).load() * number
+    local = ((job + Job.LOCAL).follow(np.int64) + number).follow(np.uint8)
     b.call(function, None, (job + Job.TABLE).follow(np.int64), start + first, start + last, local)
 
 
