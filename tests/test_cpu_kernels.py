@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import tractlab as tl
+from tests import oracle
 from tractlab.core.errors import ArgumentError
 from tractlab.core.match import mismatch
 from tractlab.core.view import View, channels_last
@@ -76,6 +78,39 @@ def check_pool(cpu, seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_pool_strategies(cpu, seed):
     check_pool(cpu, seed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint16", "int32", "uint32"])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_indices_of_ties_zeros_and_empty_windows(dtype, layout):
+    """An output row of 9 also ends in a vector of one lane."""
+    cpu, pool = CpuDevice(host()), PoolSpec("max", 3, 2, ((3, 0), (1, 1)), layout=layout, indices=True)
+    task = pool.task(pool.axes.arrange((2, 3, 5, 17)), dtype)
+    if "float" in dtype:
+        values = [-np.inf] * 9 + [-0.0, 0.0] * 2 + [-1e-7, np.nan, -np.nan, np.inf]
+    else:
+        values = [np.iinfo(dtype).min] * 12 + [0, 1, np.iinfo(dtype).max]
+    x = np.random.default_rng(0).choice(np.array(values, dtype), task.x.shape)
+    expected, indices = oracle.pool("max", x, (3, 3), (2, 2), [(3, 0), (1, 1)])
+    for strategy in cpu.space(task)["strategy"]:
+        kernel = cpu.compile(task, {"strategy": strategy})
+        assert Problem(task, [x], [], [expected, indices]).fault(cpu, kernel) is None, strategy
+    zeros = expected == 0
+    np.testing.assert_array_equal(
+        np.signbit(tl.max_pool(x, 3, 2, pool.padding, indices=True)[0][zeros]), np.signbit(expected[zeros])
+    )
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1.5e-7), ("float64", 1e-12)])
+@pytest.mark.parametrize("p", [0.05, 0.7, 1.05, 3, 7.5])
+def test_powers_are_accurate_over_the_whole_range(dtype, error, p):
+    limits, rng = np.finfo(dtype), np.random.default_rng(0)
+    span = min(limits.maxexp - 24, 1000 / p)
+    x = (2 ** rng.uniform(-span, span, (1, 999, 1)) * rng.standard_normal((1, 999, 2))).astype(dtype)
+    x[0, :5] = [(0, 0), (np.inf, 1), (np.nan, 1), (-1, 0), (limits.smallest_subnormal, 0)]
+    with np.errstate(under="ignore"):
+        expected = (abs(x.astype(np.float64)) ** p).sum(-1, keepdims=True) ** (1 / p)
+    np.testing.assert_allclose(tl.lp_pool(x, 2, p=p, layout="NCW"), expected, rtol=error)
 
 
 def random_copy(rng):

@@ -69,6 +69,15 @@ class Builder:
         values = self.alike(*operands)
         return self.call(f"llvm.{name}.{values[0].type.suffix}", values[0].type, *values)
 
+    def outlined(self, name: str, formula: Callable[[Value], Value], operand: Value) -> Value:
+        """`formula(operand)`, of the same type, through a function that is written only once for each name."""
+        name = f"{name}.{operand.type.suffix}"
+        if name not in self._globals:
+            self._globals[name] = ""
+            with self._body(f"internal {operand.type} @{name}({operand.type} %a0)"):
+                self.write(f"ret {formula(Value(self, operand.type, '%a0'))}")
+        return self.call(name, operand.type, operand)
+
     # Values
 
     def constant(self, number: float | Sequence[float], type: Type) -> Value:
@@ -92,7 +101,7 @@ class Builder:
                 type = operand.type
         return [self.lift(operand, type) for operand in operands]
 
-    def mask(self, chosen: range, lanes: int) -> Value:
+    def mask(self, chosen: Sequence[int], lanes: int) -> Value:
         return self.constant([lane in chosen for lane in range(lanes)], BOOL.times(lanes))
 
     def first_lanes(self, count: Index, lanes: int) -> Value:
@@ -187,15 +196,20 @@ class Builder:
     @contextmanager
     def function(self, name: str, *parameters: DTypeLike | Type) -> Iterator[list[Any]]:
         """A function that returns nothing. A `Type` is a value parameter, and a dtype is a pointer to it."""
-        outer = self._lines, self._stack, self._known
-        self._lines, self._stack, self._known = [], [], {}
         arguments = [
             Value(self, kind, f"%a{i}") if isinstance(kind, Type) else Pointer(self, kind, f"%a{i}")
             for i, kind in enumerate(parameters)
         ]
-        yield arguments
-        head = f"define void @{name}({', '.join(map(str, arguments))}) nounwind {{"
-        self._functions.append("\n  ".join([head, *self._stack, *self._lines, "ret void\n}"]))
+        with self._body(f"void @{name}({', '.join(map(str, arguments))})"):
+            yield arguments
+            self.write("ret void")
+
+    @contextmanager
+    def _body(self, head: str) -> Iterator[None]:
+        outer = self._lines, self._stack, self._known
+        self._lines, self._stack, self._known = [], [], {}
+        yield
+        self._functions.append("\n  ".join([f"define {head} nounwind {{", *self._stack, *self._lines]) + "\n}")
         self._lines, self._stack, self._known = outer
 
     @contextmanager

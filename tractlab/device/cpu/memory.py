@@ -83,7 +83,9 @@ class Pointer:
         """Write the lanes of `value`, or the first `count` of them, converted to this pointer's type."""
         b = self.builder
         count = value.lanes if count is None else count
-        if isinstance(count, Value) or (count < value.lanes and stride == 1 and b.target.masks):
+        # A power of two needs no mask. LLVM also writes too many bytes for a truncated value with one lane masked in.
+        masked = b.target.masks and stride == 1
+        if isinstance(count, Value) or (masked and count < value.lanes and count.bit_count() > 1):
             self.store_where(value, b.first_lanes(count, value.lanes))
         elif stride == 1 and count:
             b.write(f"store {self._encoded(value).pick(range(count))}, {self}, align {self.dtype.itemsize}")

@@ -11,7 +11,7 @@ from tractlab.core.view import Array
 from tractlab.core.window import Axis
 from tractlab.device.cpu.memory import Pointer
 from tractlab.device.cpu.pool.fold import Fold, Partial
-from tractlab.device.cpu.pool.geometry import Geometry, taps
+from tractlab.device.cpu.pool.geometry import Geometry, reading, taps
 from tractlab.device.cpu.pool.lines import slide
 from tractlab.device.cpu.values import Index, Value
 from tractlab.tasks.pool import Pooling
@@ -29,7 +29,7 @@ def reach(axis: Axis, count: int) -> list[int]:
     return sorted({out * axis.stride + tap * axis.dilation for out in range(count) for tap in range(axis.kernel)})
 
 
-def _reciprocal(counts: Array) -> Array:
+def reciprocal(counts: Array) -> Array:
     """Infinite for a count of 0, which makes the average of no cells NaN."""
     with np.errstate(divide="ignore"):
         shares: Array = 1 / counts
@@ -98,11 +98,11 @@ class Band:
         b, counts = self._b, np.resize(np.array(columns, np.float64), total.lanes)
         most = self._geometry.depth.axis.kernel * self._geometry.rows.axis.kernel
         if not isinstance(rows, Value):
-            share = b.constant(_reciprocal(rows * counts).tolist(), total.type)
+            share = b.constant(reciprocal(rows * counts).tolist(), total.type)
         elif is_looped(self._geometry):
             share = 1 / (b.constant(counts.tolist(), total.type) * rows.to(total.type))
         else:
-            shares = _reciprocal(np.outer(range(most + 1), counts)).astype(self._fold.working)
+            shares = reciprocal(np.outer(range(most + 1), counts)).astype(self._fold.working)
             share = (b.table(shares) + rows * total.lanes).load(total.lanes)
         average: Value = total * share
         return average
@@ -122,16 +122,10 @@ class Band:
         return found
 
     def _looped(self, at: Index, lanes: int, run: range) -> Value:
-        b, fold, (deep, layer_step, _), (high, row_step, _) = (
-            self._b,
-            self._fold,
-            self._geometry.depth,
-            self._geometry.rows,
-        )
+        b, fold, depth, rows = self._b, self._fold, self._geometry.depth, self._geometry.rows
         total = b.variable(fold.nothing(b, lanes))
-        with b.loop(*taps(b, deep, self._slice)) as down, b.loop(*taps(b, high, self._first)) as across:
-            layer = self._slice * deep.stride - deep.before + down * deep.dilation
-            row = self._first * high.stride - high.before + across * high.dilation
-            cells = fold.load(self._x + (layer * layer_step + row * row_step) + at, lanes, run)
+        with b.loop(*taps(b, depth.axis, self._slice)) as down, b.loop(*taps(b, rows.axis, self._first)) as across:
+            layer, row = reading(depth.axis, self._slice, down), reading(rows.axis, self._first, across)
+            cells = fold.load(self._x + (layer * depth.x + row * rows.x) + at, lanes, run)
             total.set(fold.combine(cells, total.get()))
         return total.get()

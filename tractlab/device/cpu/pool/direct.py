@@ -12,14 +12,19 @@ from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import BYTES_PER_NANOSECOND, Design, Frame, Stage
 from tractlab.device.cpu.memory import Pointer, offset
 from tractlab.device.cpu.pool.fold import Fold
-from tractlab.device.cpu.pool.geometry import Dimension, dimensions, taps
+from tractlab.device.cpu.pool.geometry import Dimension, dimensions, reading, taps
+from tractlab.device.cpu.pool.ranks import fold_for
 from tractlab.device.cpu.target import Target
 from tractlab.device.cpu.values import INDEX, Index, Type, Value
 from tractlab.tasks.pool import Pooling
 
+_MANY_TAPS = 32
+"""Among more cells than this, a new maximum is rare enough for a branch to beat a chain of selects."""
+
 
 def fold_of(task: Pooling) -> Fold:
-    return Fold.of(task, max(min(axis.kernel, axis.size) for axis in task.window))
+    """Indices are carried beside the values, not in keys."""
+    return Fold.of(task) if task.indices else fold_for(task, max(min(axis.kernel, axis.size) for axis in task.window))
 
 
 def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
@@ -34,7 +39,7 @@ def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
     grid.insert(place, blocks)
 
     def emit(b: Builder, frame: Frame) -> None:
-        x, y = map(fold.operand, frame.operands[:2])
+        _, x, y = fold.bound(frame.operands)
         with b.loop(frame.first, frame.last) as item:
             position = b.unravel(item, grid)
             channel = b.tile_start(position.pop(place), span, channels.axis.size)
@@ -80,8 +85,9 @@ def _folded(
     (axis, _, _), output = axes[0]
     totals = [b.variable(fold.nothing(b, lanes)) for _ in range(vectors)]
     with b.loop(*taps(b, axis, output)) as tap:
-        position = output * axis.stride - axis.before + tap * axis.dilation
-        for total, part in zip(totals, _folded(b, fold, lanes, vectors, axes[1:], read, [*cell, position])):
+        for total, part in zip(
+            totals, _folded(b, fold, lanes, vectors, axes[1:], read, [*cell, reading(axis, output, tap)])
+        ):
             total.set(fold.combine(part, total.get()))
     return [total.get() for total in totals]
 
@@ -100,20 +106,31 @@ def _first_maximum(
     numbering = View.dense(np.int64, sizes, range(len(sizes))[::-1] if task.storage_order else None).strides
     number = Type("i", 32 if math.prod(sizes) < 2**31 else 64, lanes)
     best = [b.variable(fold.nothing(b, lanes)) for _ in range(vectors)]
-    where = [b.variable(-1, number) for _ in range(vectors)]
+    # The first cell stands until another beats the least value.
+    ends = [taps(b, axis, output) for axis, output in zip(task.window, outputs)]
+    corner = [reading(axis, output, first) for axis, output, (first, _) in zip(task.window, outputs, ends)]
+    start = b.lift(offset(corner, numbering))
+    for first, stop in ends:
+        start = b.select(b.lift(first) < stop, start, -1)
+    where = [b.variable(start.to(number), number) for _ in range(vectors)]
 
     def visit(cell: list[Index]) -> None:
         if len(cell) < len(sizes):
             axis, output = task.window.axes[len(cell)], outputs[len(cell)]
-            with b.loop(*taps(b, axis, output)) as tap:
-                visit([*cell, output * axis.stride - axis.before + tap * axis.dilation])
+            with b.loop(*ends[len(cell)]) as tap:
+                visit([*cell, reading(axis, output, tap)])
             return
         for value, index, new in zip(best, where, read(cell)):
             old = value.get()
-            beats = ~(new <= old) & old.ordered(old) if fold.working.kind == "f" else new > old
-            wins = beats | (index.get() < 0)
-            value.set(b.select(wins, new, old))
-            index.set(b.select(wins, b.lift(offset(cell, numbering)).to(number), index.get()))
+            wins = ~(new <= old) & old.ordered(old) if fold.working.kind == "f" else new > old
+            place = b.lift(offset(cell, numbering)).to(number)
+            if lanes == 1 and task.window.taps > _MANY_TAPS:
+                with b.when(wins, rarely=True):
+                    value.set(new)
+                    index.set(place)
+            else:
+                value.set(b.select(wins, new, old))
+                index.set(b.select(wins, place, index.get()))
 
     visit([])
     return [value.get() for value in best], [index.get() for index in where]

@@ -39,6 +39,12 @@ def dimensions(task: Pooling) -> list[Dimension]:
     return [Dimension(*entry) for entry in zip(axes, task.x.strides, task.y.strides)]
 
 
+def reading(axis: Axis, output: Index, tap: Index) -> Index:
+    """The input position that a tap of an output reads."""
+    position: Index = output * axis.stride + (tap * axis.dilation - axis.before)
+    return position
+
+
 def taps(
     b: Builder, axis: Axis, output: Index, *, padding: bool = False, among: range | None = None
 ) -> tuple[Index, Index]:

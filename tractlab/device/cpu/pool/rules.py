@@ -2,7 +2,8 @@
 
 - `vector`: the lanes of a vector, and `along`: whether they lie across the `channels` or along the `width`.
 - `rows`: the output rows that share their input rows.
-- `unroll`: the output vectors, or under `spans` the outputs, that one turn of the innermost loop works on.
+- `unroll`: the output vectors, or under `spans` the outputs and under `planes` the planes,
+  that one turn of the innermost loop works on.
 - `prefetch`: how many bytes ahead the input is asked for, and `stream`: whether the output goes past the caches.
 """
 
@@ -16,19 +17,26 @@ from tractlab.core.errors import ArgumentError
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.family import Design
-from tractlab.device.cpu.pool import direct, sliding, spans
+from tractlab.device.cpu.pool import direct, planes, sliding, spans
 from tractlab.device.cpu.pool.band import is_looped, reach
 from tractlab.device.cpu.pool.columns import Lanes
 from tractlab.device.cpu.pool.geometry import Geometry
+from tractlab.device.cpu.pool.ranks import Keys, fold_for
 from tractlab.device.cpu.pool.sliding import Sliding
 from tractlab.device.cpu.shuffles import ceil_power, floor_power
 from tractlab.device.cpu.target import Target
 from tractlab.tasks.pool import Pooling
 
-_DESIGNS = {"tiles": sliding.design, "rows": sliding.design, "spans": spans.design, "direct": direct.design}
+_DESIGNS = {
+    "tiles": sliding.design,
+    "rows": sliding.design,
+    "spans": spans.design,
+    "planes": planes.design,
+    "direct": direct.design,
+}
 _SHORT_CODE, _LONG_CODE = 750, 6000
 """In instructions, which compile at about 20 a millisecond: what the rule aims for, and what is refused."""
-_MAX_ROWS, _MAX_UNROLL = 32, 64
+_MAX_ROWS, _MAX_UNROLL, _MAX_KERNEL = 32, 64, 4096
 _MAX_BUFFER, _MAX_PREFETCH = 1 << 26, 1 << 18
 _NEAR_BYTES, _CACHED_BYTES = 1 << 19, 12 << 20
 """Work larger than these is taken to come from the shared cache, and from main memory."""
@@ -45,6 +53,8 @@ def knobs(task: Pooling, given: Knobs, target: Target) -> Knobs:
         return _direct(task, given, target)
     if strategy == "spans":
         return _spans(task, given, target)
+    if strategy == "planes":
+        return _planes(task, given, target)
     settings = _sliding(task, {**given, "strategy": strategy}, target)
     if _instructions(task, settings) > _LONG_CODE:
         raise ArgumentError(f"rows={settings['rows']} with unroll={settings['unroll']} makes too much code; lower one")
@@ -67,26 +77,36 @@ def space(task: Pooling, strategy: str | None, target: Target) -> Mapping[str, S
 
 def _strategies(task: Pooling, target: Target) -> list[str]:
     """Those that can run the task, the best first."""
-    if task.indices or not task.x.size or not task.y.size:
+    if (task.indices and not Keys.fit(task)) or not task.x.size or not task.y.size:
         return ["direct"]
     geometry, usable = Geometry.of(task), []
-    if _directions(task) and max(axis.extent + axis.before + axis.after for axis in task.window) < 1 << 20:
+    rows, columns = geometry.rows.axis, geometry.columns.axis
+    reachable = max(axis.extent + axis.before + axis.after for axis in task.window) < 1 << 20
+    if _directions(task) and reachable and columns.kernel <= _MAX_KERNEL:
         for strategy in ("rows",) if is_looped(geometry) else ("tiles", "rows"):
             least = _sliding(task, {"strategy": strategy, "rows": 1, "unroll": 1, "threads": 1}, target)
             if _instructions(task, least) < _LONG_CODE / 3 and Sliding.of(task, least).stage().local < _MAX_BUFFER:
                 usable.append(strategy)
-    rows, columns = geometry.rows.axis, geometry.columns.axis
-    if len(usable) == 2 and rows.kernel * geometry.depth.axis.kernel > 1 and task.window.taps > 16:
+    if len(usable) == 2 and sliding.fold_of(task).weight > 10 and rows.extent > rows.stride:
+        usable.reverse()  # Cells that are dear to read should be read by few tiles.
+    elif len(usable) == 2 and rows.kernel * geometry.depth.axis.kernel > 1 and task.window.taps > 16:
         # A wide window shares little unless its tile is tall, which takes short rows and many registers.
         tile = _sliding(task, {"strategy": "tiles", "threads": 1}, target)
         if tile["along"] == "channels" or target.registers < 32 or tile["rows"] < min(4, rows.out):
             usable.reverse()
     apart = all(axis.out == 1 or axis.stride >= axis.extent for axis in task.window)
-    if task.channels_last and apart and task.window.taps > 16 and task.x.shape[1] >= target.lanes // 2:
+    unshared = task.window.taps <= 16 or apart if task.indices else apart and task.window.taps > 16
+    if task.channels_last and unshared and task.x.shape[1] >= target.lanes // 2:
         return ["direct", *usable]
     if found := spans.Spans.of(task):
         long = found.cells.shape[-1] >= target.lanes and (columns.out == 1 or columns.stride >= target.lanes)
         usable.insert(0 if long or math.prod(task.window.out) == 1 else len(usable), "spans")
+    widest = target.width(fold_for(task).working)
+    if planes.fits(task) and (code := planes.instructions(task, widest, 1)) < _LONG_CODE / 3:
+        # It pays where any shuffle is one instruction, and rows would leave about half of the lanes empty.
+        sparse = columns.out <= 0.55 * widest * -(-columns.out // widest)
+        pays = target.masks and sparse and max(task.window.kernel) <= 3 and code <= _SHORT_CODE / 2
+        usable.insert(0 if pays and usable[:1] != ["spans"] else len(usable), "planes")
     return [*usable, "direct"]
 
 
@@ -101,7 +121,10 @@ def _direct(task: Pooling, given: Knobs, target: Target) -> Knobs:
     # Strided channels are loaded one by one, and many at a time would fight over the same cache sets.
     lanes = _vector(given, min(widest if task.x.strides[1] == 1 else 4, floor_power(channels)), channels)
     positions = max(1, task.y.size // max(1, channels))
-    most = 2 if task.indices else min(16, target.registers - 4) if task.x.strides[1] == 1 else 1
+    if task.indices:
+        most = target.registers // 8 if task.x.strides[1] == 1 else 2
+    else:
+        most = min(16, target.registers - 4) if task.x.strides[1] == 1 else 1
     unroll = _even(-(-channels // lanes), min(most, max(1, channels * positions // (lanes * given["threads"]))))
     two_pixels = min(_MAX_PREFETCH, 2 * abs(task.x.strides[-1]) * task.x.dtype.itemsize)
     ahead = max(1024, two_pixels) if task.channels_last and task.nbytes > _NEAR_BYTES else 0
@@ -115,6 +138,16 @@ def _spans(task: Pooling, given: Knobs, target: Target) -> Knobs:
     lanes = _vector(given, min(target.width(found.fold(task).working), ceil_power(run)))
     unroll = min(lanes, 16) if run <= spans.UNROLLED * lanes and found.cells.rank == 1 else 4
     return _completed("spans", given, lanes, unroll, 4096 if task.nbytes > _NEAR_BYTES else 0)
+
+
+def _planes(task: Pooling, given: Knobs, target: Target) -> Knobs:
+    lanes, outputs = _vector(given, target.width(fold_for(task).working)), math.prod(task.window.out)
+    groups = range(1, 1 + max(1, min(16, task.x.shape[1], 12 * lanes // math.prod(task.window.sizes))))
+    group = min(groups, key=lambda count: -(-count * outputs // lanes) / count)
+    settings = _completed("planes", given, lanes, group, 2048 if task.nbytes > _NEAR_BYTES else 0)
+    if planes.instructions(task, lanes, settings["unroll"]) > _LONG_CODE:
+        raise ArgumentError(f"vector={lanes} with unroll={settings['unroll']} makes too much code; lower unroll")
+    return settings
 
 
 def _completed(strategy: str, given: Knobs, lanes: int, unroll: int, prefetch: int) -> Knobs:
@@ -138,7 +171,7 @@ def _sliding(task: Pooling, given: Knobs, target: Target) -> Knobs:
     else:
         padded = ((columns.out - 1) * columns.stride + columns.extent) * geometry.columns.x
         lanes = _vector(given, min(widest, ceil_power(padded)))
-    streams = [0, 1] if given["strategy"] == "tiles" and _fills_lines(task, along, lanes) else [0]
+    streams = [0, 1] if given["strategy"] == "tiles" and not task.indices and _fills_lines(task, along, lanes) else [0]
     large = task.nbytes > 2 * _CACHED_BYTES and task.y.nbytes > _CACHED_BYTES // 2
     for height, width in _tiles(task, given["strategy"], along, lanes, target):
         height = _chosen("rows", given, range(1, _MAX_ROWS + 1), _even(rows.out, min(height, _MAX_ROWS)))
@@ -186,7 +219,7 @@ def _tiles(task: Pooling, strategy: str, along: str, lanes: int, target: Target)
 def _crowding(task: Pooling, height: int, width: int) -> int:
     """The most pixels of a tile that fall in one set of the first-level cache, which has 8 or 12 ways."""
     (rows, row_step, _), (columns, step, _) = Geometry.of(task).rows, Geometry.of(task).columns
-    offsets = (row * row_step + column * step for row in reach(rows, height) for column in reach(columns, width))
+    offsets = (row * row_step + column * step for row in reach(rows, height) for column in reach(columns, width)[:32])
     return max(Counter(offset * task.x.dtype.itemsize % 4096 // LINE for offset in offsets).values())
 
 
@@ -223,7 +256,7 @@ def _instructions(task: Pooling, settings: Knobs) -> float:
     for cells in filter(None, kernel.pieces):
         reads = len(columns.reads(cells))
         taps = len(cells) * columns.axis.kernel * 2 if columns.axis.dilation > 1 else 0
-        horizontal = reads * steps + taps + len(cells) * (weight if task.kind == "lp" else 2)
+        horizontal = reads * steps + taps + len(cells) * kernel.fold.parting
         total += horizontal if kernel.buffered else reads * vertical + kernel.height * horizontal
     return total
 

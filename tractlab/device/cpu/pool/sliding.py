@@ -7,7 +7,7 @@ code stays short however wide the window. The ends of a row get their own code, 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from tractlab.device.base import Knobs
@@ -20,6 +20,7 @@ from tractlab.device.cpu.pool.columns import Columns, Lanes, Pixels
 from tractlab.device.cpu.pool.fold import Fold, Partial
 from tractlab.device.cpu.pool.geometry import Geometry
 from tractlab.device.cpu.pool.lines import Line
+from tractlab.device.cpu.pool.ranks import fold_for
 from tractlab.device.cpu.target import Target
 from tractlab.device.cpu.values import Index, Value
 from tractlab.tasks.pool import Pooling
@@ -31,7 +32,7 @@ _BUFFER_BYTES = 32768
 
 def fold_of(task: Pooling) -> Fold:
     geometry = Geometry.of(task)
-    return Fold.of(task, math.prod(min(d.axis.kernel, d.axis.size) for d in (geometry.depth, geometry.rows)))
+    return fold_for(task, math.prod(min(d.axis.kernel, d.axis.size) for d in (geometry.depth, geometry.rows)))
 
 
 def columns_of(task: Pooling, along: str, lanes: int) -> Columns:
@@ -127,7 +128,11 @@ class Sliding:
         return Stage(self._emit, math.prod(self.grid), nanoseconds, self.buffered * self.block * self._cell_bytes)
 
     def _emit(self, b: Builder, frame: Frame) -> None:
-        geometry, (x, y) = self.geometry, map(self.fold.operand, frame.operands)
+        fold, x, y = self.fold.bound(frame.operands)
+        replace(self, fold=fold)._items(b, frame, x, y)
+
+    def _items(self, b: Builder, frame: Frame, x: Pointer, y: Pointer) -> None:
+        geometry = self.geometry
         with b.loop(frame.first, frame.last) as item:
             n, plane, slice, bands, stretch, block = b.unravel(item, self.grid)
             source = x + offset([n, plane], self.task.x.strides)
@@ -168,7 +173,7 @@ class Sliding:
                             if past_caches:
                                 place.stream(value)
                             else:
-                                place.store(value, len(columns.pixels(cell)))
+                                self.fold.store(place, value, len(columns.pixels(cell)))
 
         self._along_row(b, stretch, tile)
 
@@ -181,7 +186,7 @@ class Sliding:
             with self._channels(b, block) as (vector, channel):
                 place = origin + b.opaque(shift * cell_step + vector * lanes)
                 for row, total in enumerate(self._column(band, b.opaque(shift * columns.x_step + channel), cell)):
-                    (place + (row * row_step + cell * cell_step)).store(self._present(b, total))
+                    (place + (row * row_step + cell * cell_step)).store(self.fold.present(b, total, lanes))
 
         for cell in {columns.inputs[0], columns.inputs[-1]}:
             if cell not in columns.whole:
@@ -199,7 +204,7 @@ class Sliding:
                     line = self._line(cache(lambda cell: (start + cell * cell_step).load(lanes)))
                     for cell, total in zip(cells, columns.results(b, self.fold, line, cells)):
                         place = target + b.opaque(shift * columns.y_step + channel) + cell * columns.y_step
-                        place.store(self._result(b, band, cell, total, divisor), len(columns.pixels(cell)))
+                        self.fold.store(place, self._result(b, band, cell, total, divisor), len(columns.pixels(cell)))
 
             self._along_row(b, 0, tile)
 
@@ -238,11 +243,9 @@ class Sliding:
     def _line(self, read: Line) -> Line:
         return lambda cell: read(cell) if cell in self.columns.inputs else None
 
-    def _present(self, b: Builder, total: Partial) -> Value:
-        return self.fold.nothing(b, self.columns.lanes) if total is None else total
-
     def _result(self, b: Builder, band: Band, cell: int, total: Partial, rows: Index) -> Value:
-        axis, pixels, total = self.columns.axis, self.columns.pixels(cell), self._present(b, total)
+        axis, pixels = self.columns.axis, self.columns.pixels(cell)
+        total = self.fold.present(b, total, self.columns.lanes)
         if self.fold.kind == "avg":
             counts = {at: len(axis.taps(at, padding=self.task.count_include_pad)) for at in set(pixels)}
             total = band.averaged(total, rows, [counts[at] for at in pixels])

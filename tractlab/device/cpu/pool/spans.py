@@ -17,6 +17,7 @@ from tractlab.device.cpu.family import BYTES_PER_NANOSECOND, Design, Frame, Stag
 from tractlab.device.cpu.memory import Pointer, offset
 from tractlab.device.cpu.pool.fold import Fold
 from tractlab.device.cpu.pool.geometry import dimensions
+from tractlab.device.cpu.pool.ranks import fold_for
 from tractlab.device.cpu.shuffles import floor_power
 from tractlab.device.cpu.target import Target
 from tractlab.device.cpu.values import Value
@@ -37,7 +38,7 @@ class Spans:
     @classmethod
     def of(cls, task: Pooling) -> Self | None:
         """None unless every window lies inside the input and is made of runs."""
-        if task.indices or any(len(axis.interior) < axis.out for axis in task.window):
+        if any(len(axis.interior) < axis.out for axis in task.window):
             return None
         every = dimensions(task)
         (cells,) = merge_axes(
@@ -48,18 +49,18 @@ class Spans:
         return cls(cells, corners, y) if cells.strides[-1:] == (1,) else None
 
     def fold(self, task: Pooling) -> Fold:
-        return Fold.of(task, self.cells.size // 16)
+        return fold_for(task, self.cells.size // 16)
 
 
 def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
     spans = Spans.of(task)
     assert spans
-    fold, lanes, total = spans.fold(task), knobs["vector"], spans.y.shape[-1]
+    lanes, total = knobs["vector"], spans.y.shape[-1]
     group = min(floor_power(min(knobs["unroll"], total)), lanes)
     grid = [*spans.y.shape[:-1], -(-total // group)]
 
     def emit(b: Builder, frame: Frame) -> None:
-        x, y = map(fold.operand, frame.operands)
+        fold, x, y = spans.fold(task).bound(frame.operands)
         with b.loop(frame.first, frame.last) as item:
             *position, index = b.unravel(item, grid)
             position.append(b.tile_start(index, group, total))
@@ -67,9 +68,9 @@ def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
             sources = [corner + member * spans.corners.strides[-1] for member in range(group)]
             result = _across_lanes(fold, _windows(b, fold, lanes, spans.cells, sources, knobs["prefetch"]))
             result = result / spans.cells.size if task.kind == "avg" else fold.leave(result)
-            (y + offset(position, spans.y.strides)).store(result, stride=spans.y.strides[-1])
+            fold.store(y + offset(position, spans.y.strides), result, stride=spans.y.strides[-1])
 
-    steps = task.y.size * (spans.cells.size * fold.weight / lanes / 8 + 1)
+    steps = task.y.size * (spans.cells.size * spans.fold(task).weight / lanes / 8 + 1)
     return Design([Stage(emit, math.prod(grid), task.nbytes / BYTES_PER_NANOSECOND + steps)])
 
 
