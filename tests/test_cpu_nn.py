@@ -160,6 +160,14 @@ def test_chains(seed):
     assert fault(CpuDevice(host(pick(rng, 8, 16))), random_chain(rng), {"threads": pick(rng, 1, 2, 3)}) is None
 
 
+def test_dense_layers_over_many_rows_are_chained():
+    rng = np.random.default_rng(1)
+    layers = [with_epilogue(rng, convolution((1, a, 1, 9001), b, 1)) for a, b in ((20, 96), (96, 20))]
+    task = chain.fuse(*layers, 2, CPU.target)
+    assert task == Chain(tuple(layers))
+    assert fault(CPU, task, {"threads": 2}) is None
+
+
 def test_thin_layers_are_chained_and_heavy_ones_are_not():
     thin = convolution((1, 32, 112, 112), 32, 3, groups=32), convolution((1, 32, 112, 112), 64, 1)
     heavy = convolution((1, 256, 14, 14), 256, 3)

@@ -1,6 +1,5 @@
 """A pool as people describe it, before it meets an input."""
 
-import numbers
 import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
@@ -48,7 +47,7 @@ class PoolSpec:
         if self.indices and kind != "max":
             raise ArgumentError(f"only a max pool has indices, not a {kind} pool")
         p = self.p.item() if isinstance(self.p, np.generic) else self.p
-        if not (isinstance(p, numbers.Real) and sys.float_info.min <= p <= sys.float_info.max):
+        if not (isinstance(p, int | float) and sys.float_info.min <= p <= sys.float_info.max):
             raise ArgumentError(f"p must be a positive, finite number, got {self.p!r}")
         layout = Layout.parse(self.layout)
         kernel = per_axis("kernel", self.kernel, layout.spatial)

@@ -32,7 +32,8 @@ def _stacked(plan: Lowering, x: Tensor, depth: Axis, groups: int) -> Tensor:
     stack = plan.temporary(x.dtype, (n, depth.out, groups, depth.kernel, *x.shape[4:]), (0, 1, 5, 6, 2, 3, 4))
     for tap in range(depth.kernel):
         planes, inside = stack.sliced(3, range(tap, tap + 1)), depth.outputs(tap)
-        read = range(*(depth.start(end) + tap * depth.dilation for end in (inside.start, inside.stop)), depth.stride)
+        first = depth.start(inside.start) + tap * depth.dilation
+        read = range(first, first + len(inside) * depth.stride, depth.stride)
         plan.copy(x.sliced(1, read), planes.sliced(1, inside))
         for padding in (range(inside.start), range(inside.stop, depth.out)):
             emit_formula(plan, constant(0), [], planes.sliced(1, padding))

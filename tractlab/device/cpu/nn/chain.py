@@ -130,10 +130,14 @@ def _run(layer: Layer, rows: int) -> int:
 def _layers(task: Chain) -> Iterator[Layer]:
     """The places of the tensors inside the chain are stand-ins."""
     operand, last = 1, len(task.inputs)
+    # Dense layers are one long row, which is stood on end so that it can be cut into bands.
+    upright = all(stage.window.axes == (Axis.unit(), Axis.unit(stage.x.shape[3])) for stage in task.stages)
     for number, stage in enumerate(task.stages):
-        extras = [image(operand + offset, extra) for offset, extra in enumerate(stage.extras)]
-        operand += len(extras)
-        yield Layer.of(stage, stage.window.axes, image(0, stage.x), (image(last, stage.y), *extras), 2 * number)
+        places = [image(0, stage.x), image(last, stage.y)]
+        places += [image(operand + offset, extra) for offset, extra in enumerate(stage.extras)]
+        operand += len(stage.extras)
+        x, *places = (place.by(place.strides[1], *place.strides[1:]) if upright else place for place in places)
+        yield Layer.of(stage, stage.window.axes[::-1] if upright else stage.window.axes, x, places, 2 * number)
 
 
 @lru_cache(256)
