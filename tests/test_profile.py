@@ -39,6 +39,7 @@ def test_times_follow_their_steps_into_every_table(monkeypatch, device):
     assert nodes["conv"] / nodes["relu"] == pytest.approx(2 * 27)
     assert nodes[["sine", "cosine"]].sum() == pytest.approx(5000) and nodes[["sine", "cosine"]].min() > 0
     assert nodes.sum() == pytest.approx(13000) == profile.table("op")["time_us"].sum()
+    assert {name: 1e6 * seconds for name, _, seconds in profile.parts()}["sine"] == pytest.approx(nodes["sine"])
     kinds = profile.table("kind").set_index("kind")["time_us"]
     assert kinds["fallbacks"] == pytest.approx(5000) and kinds.sum() == pytest.approx(1e6 * profile.run.median)
     assert "no kernel for Sin" in profile.overheads().set_index("op").loc["Sin+Cos", "reason"]

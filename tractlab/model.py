@@ -10,7 +10,7 @@ from tractlab.device.library import blocked
 from tractlab.loaders import Source, read
 from tractlab.measure.cut import KEPT_BYTES, cut
 from tractlab.measure.files import writing
-from tractlab.measure.summary import model_facts
+from tractlab.measure.summary import model_ends, model_facts
 from tractlab.passes.sizes import Shapes
 from tractlab.runtime.network import Network
 
@@ -55,7 +55,7 @@ class Model(Network):
         ops = ", ".join(f"{count} {op}" for op, count in counts[:12]) + ", …" * (len(counts) > 12)
         trouble = [f"{name!r}: {reason}" for name, reason in blocked(self.graph).items()]
         warning = {"cannot run": trouble[0] + f" (and {len(trouble) - 1} more)" * (len(trouble) > 1)} if trouble else {}
-        return card(self.graph.name, {**model_facts(self.graph), "ops": ops, **warning})
+        return card(self.graph.name, {**model_ends(self.graph), **model_facts(self.graph), "ops": ops, **warning})
 
 
 def load(source: Source, shapes: Shapes | None = None) -> Model:

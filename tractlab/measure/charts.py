@@ -66,7 +66,7 @@ def _bars(axes: Axes, rows: Sequence[tuple[str, float, str, str]], errors: Any =
     labels, seconds, colors, notes = ([row[column] for row in rows] for column in range(4))
     bars = axes.barh(range(len(rows)), np.array(seconds), 0.7, color=colors, xerr=errors, ecolor=_COLORS["ink"])
     axes.bar_label(bars, list(map(str, notes)), padding=4, fontsize=9, color=_COLORS["muted"])
-    axes.set_yticks(range(len(rows)), [clipped(str(label), 42) for label in labels], parse_math=False)
+    axes.set_yticks(range(len(rows)), [clipped(str(label), 36) for label in labels], parse_math=False)
     axes.set_xticks([])
     axes.spines["bottom"].set_visible(False)
     axes.margins(x=0.45)
@@ -75,15 +75,15 @@ def _bars(axes: Axes, rows: Sequence[tuple[str, float, str, str]], errors: Any =
 
 def time_bars(profile: Profile, top: int) -> Chart:
     ops = profile.table("op").head(top)
-    slowest = sorted(profile.steps, key=lambda timed: -timed.seconds)[:top]
+    slowest = sorted(profile.parts(), key=lambda part: -part[2])[:top]
     height = 0.9 + 0.26 * max(len(ops), len(slowest), 2)
-    chart, (left, right) = _chart(height, f"Time by op, of {time_text(profile.total)}", "Slowest steps")
+    chart, (left, right) = _chart(height, f"Time by op, of {time_text(profile.total)}", "Slowest")
     totals = [
         (f"{op} ({count})", us / 1e6, _color(op), f"{time_text(us / 1e6)}, {share:.0%}")
         for op, count, us, share in ops.itertuples(index=False)
     ]
     _bars(left, totals)
-    _bars(right, [(timed.name, timed.seconds, _color(timed.step.op), time_text(timed.seconds)) for timed in slowest])
+    _bars(right, [(name, seconds, _color(op), time_text(seconds)) for name, op, seconds in slowest])
     return chart
 
 

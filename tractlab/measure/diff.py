@@ -68,7 +68,7 @@ class Diff(Result):
         return frame(self.gaps, columns=Gap._fields)
 
     def _preview(self) -> "pd.DataFrame":
-        table = self.table()[["tensor", "node", "op", "error", "own_error", "inherited_error", "scale"]]
+        table = self.table()[["node", "op", "error", "own_error", "inherited_error", "scale", "tensor"]]
         parting = table.index[table["own_error"] > self.tolerance]
         return table.loc[parting[0] - 2 :].head(8) if len(parting) else table.sort_values("own_error").tail(5)[::-1]
 

@@ -24,7 +24,7 @@ _PATTERNS = {
     "reduction": "Reduce|Softmax|Norm|LRN|ArgM",
     "copy": "^Copy|^Change",
     "shape": "Shape|Gather|Scatter|Tile",
-    "elementwise": "Quantize|Dequantize|Cast|Where",
+    "elementwise": "Quantize|Dequantize|Cast|Where|Round|Equal|Less|Greater|^(And|Or|Not)$",
 }
 
 

@@ -90,13 +90,23 @@ class Profile(Result):
         table = tables[by]()
         return table.assign(share=table["time_us"] / (1e6 * self.total or math.nan))
 
+    def parts(self) -> list[tuple[str, str, float]]:
+        """The name, op and seconds of each step that takes time. A library's step is divided into its nodes."""
+        ops, parts = {node.name: node.op for node in self.graph.nodes}, []
+        for timed in self.steps:
+            if timed.step.runner:
+                parts += [(name, ops.get(name, ""), share * timed.seconds) for name, share in timed.shares.items()]
+            else:
+                parts.append((timed.name, timed.step.op, timed.seconds))
+        return [part for part in parts if part[2]]
+
     def overheads(self) -> "pd.DataFrame":
         """The cost of each copy, and of each step that is not on the device that was asked for, with the reason."""
         table = self.table()
         return table.loc[table["reason"] != "", ["op", "nodes", "device", "engine", "time_us", "share", "reason"]]
 
     def plot(self, top: int = 12) -> "Chart":
-        """Time by op, beside the `top` slowest steps."""
+        """Time by op, beside the `top` slowest parts."""
         from tractlab.measure.charts import time_bars
 
         if not (isinstance(top, int) and top > 0):
@@ -136,7 +146,7 @@ class Profile(Result):
         """Why the plain run differs from the sum of the steps."""
         on_gpu = any(timed.step.device != "cpu" for timed in self.steps)
         if self.run.spread > _UNSTEADY * self.run.median:
-            return "the times were unsteady; raise budget= or stop other programs"
+            return "the times were unsteady; stop other programs and measure again"
         if self.run.median >= self.total:
             return "a plain run also checks inputs and makes outputs" + ", launches and waits for the device" * on_gpu
         if on_gpu:

@@ -28,7 +28,7 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         rows = self._preview().to_html(max_rows=_SHOWN_ROWS, float_format=_number, index=False, border=0)
-        return f"<div><p>{escape(self._headline())}</p>{rows}</div>"
+        return f'<div><p>{escape(self._headline())}</p><div style="white-space:nowrap">{rows}</div></div>'
 
 
 def _number(value: float) -> str:

@@ -63,11 +63,14 @@ def summarise(value: Any) -> Summary:
     return Summary(float(lows.min()), float(highs.max()), float(mean), float(std), zeros, nan, odd - nan)
 
 
+def model_ends(graph: Graph) -> dict[str, str]:
+    sides = {"input": graph.inputs, "output": graph.outputs}
+    return {f"{side} {name!r}": str(graph.type(name)) for side, names in sides.items() for name in names[:_LISTED]}
+
+
 def model_facts(graph: Graph) -> dict[str, str]:
     weights = graph.constants.values()
     return {
-        **{f"input {name!r}": str(graph.type(name)) for name in graph.inputs[:_LISTED]},
-        **{f"output {name!r}": str(graph.type(name)) for name in graph.outputs[:_LISTED]},
         "nodes": f"{len(graph.nodes):,}",
         "parameters": f"{sum(w.size for w in weights):,} ({size_text(sum(w.nbytes for w in weights))})",
         "opset": ", ".join(f"{domain} {version}".strip() for domain, version in graph.opsets.items()),

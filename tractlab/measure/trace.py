@@ -115,6 +115,10 @@ class Trace(Result, Mapping[str, Any]):
     def _ipython_key_completions_(self) -> list[str]:
         return list(self._names)
 
+    def _preview(self) -> "pd.DataFrame":
+        table = self.table()
+        return table[[*table.columns.drop("node"), "node"]]
+
     def _headline(self) -> str:
         odd = next((row for row in self._rows if row["nan"] or row["inf"]), None)
         verdict = f"NaN or inf first appears in {odd['tensor']!r}" if odd else "no NaN or inf"

@@ -11,8 +11,7 @@ from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph
 from tractlab.core.text import count_text, dims
 from tractlab.measure.families import FAMILIES, family
-from tractlab.measure.profile import Timed
-from tractlab.measure.summary import is_numeric, model_facts
+from tractlab.measure.summary import is_numeric, model_ends, model_facts
 from tractlab.measure.timer import time_text
 from tractlab.ops.registry import is_pool, rule
 from tractlab.views.explore_study import Study
@@ -31,6 +30,7 @@ def overview(study: Study, blocked: Mapping[str, str]) -> Answer:
     counts = Counter(node.op for node in graph.nodes).most_common(40)
     return {
         "title": _text(graph.name),
+        "ends": [(_text(name), _text(known)) for name, known in model_ends(graph).items()],
         "facts": [(_text(name), _text(fact)) for name, fact in facts],
         "blocked": list(blocked.items()),
         "ops": [(op, str(count), count, _hue(op)) for op, count in counts],
@@ -40,9 +40,7 @@ def overview(study: Study, blocked: Mapping[str, str]) -> Answer:
 def summary(study: Study) -> Answer:
     profile, total = study.profile, study.profile.total or math.inf
 
-    def bar(timed: Timed) -> tuple[str, str, float, str, str]:
-        return timed.name, time_text(timed.seconds), timed.seconds / total, _hue(timed.step.op), timed.name
-
+    bars = [(name, time_text(seconds), seconds / total, _hue(op), name) for name, op, seconds in profile.parts()]
     kinds = profile.table("kind")
     ops = profile.table("op").head(_LISTED)
     return {
@@ -57,8 +55,8 @@ def summary(study: Study) -> Answer:
         ],
         "note": f"{profile.explanation.capitalize()}.",
         "ops": [(op, time_text(us / 1e6), us / 1e6 / total, _hue(op)) for op, us in zip(ops["op"], ops["time_us"])],
-        "slowest": [bar(timed) for timed in sorted(profile.steps, key=lambda timed: -timed.seconds)[:_LISTED]],
-        "timeline": [bar(timed) for timed in profile.steps if timed.seconds],
+        "slowest": sorted(bars, key=lambda bar: -bar[2])[:_LISTED],
+        "timeline": bars,
     }
 
 
@@ -112,14 +110,14 @@ def timing(study: Study, name: str) -> Answer:
     knobs = (job.kernel.knobs for job in step.jobs[:1] if job.kernel)
     made = step.tensors.get(step.outputs[0]) if node and step.jobs and name == timed.name else None
     rewritten = node and made and made.shape != study.profile.graph.type(node.outputs[0]).shape
+    fused = node and seconds and len(timed.shares) > 1
+    whole = f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {share:.1%} of all"
     facts = {
+        "its part": time_text(study.node_seconds[name]) if fused else "",
         "step": "" if node and node.op == study.title(step) else study.title(step),
-        "time": f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {share:.2%} of all"
-        if seconds
-        else "none",
-        "rewritten": f"to make {dims(made.shape)}; see Plan" if made and rewritten else "",
         "nodes in it": str(len(timed.shares)) if len(timed.shares) > _LISTED else "",
-        "its part": time_text(study.node_seconds[name]) if node and seconds and len(timed.shares) > 1 else "",
+        "step time" if fused else "time": whole if seconds else "none: it is a view, or was written in place",
+        "rewritten": f"to make {dims(made.shape)}; see Plan" if made and rewritten else "",
         "speed": ", ".join(
             f"{work / seconds / 1e9:.3g} {unit}"
             for work, unit in ((timed.flops, "GFLOP/s"), (timed.nbytes, "GB/s"))

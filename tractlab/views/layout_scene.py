@@ -61,7 +61,7 @@ def draw(tensor: Tensor, at: Shape, traffic: list[Traffic]) -> tuple[Scene, set[
     number = "its place in the channel, h × W + w" if _numbered(tensor) else "its column w"
     scene.write(f"A cell's colour is its channel, and its number is {number}. Offsets count elements.", 11, "muted")
     lines = "Each bar under the cells is one cache line"
-    overlay = "; it is red if fetched for the outlined cells." if traffic[0].offsets.size else "."
+    overlay = "; it is coloured if fetched for the outlined cells." if traffic[0].offsets.size else "."
     scene.write(lines + overlay, 11, "muted")
     return scene, drawn
 

@@ -77,11 +77,11 @@ class PoolView(Drawing):
         return self._pools[1] if len(self._pools) > 1 else None
 
     def table(self) -> "pd.DataFrame":
-        """The geometry of each axis, as the kernels see it."""
+        """The geometry of each axis, as the kernels see it. Pool B is the one `beside`."""
         columns = ("size", "kernel", "stride", "dilation", "before", "after", "overhang", "out")
         rows = [
-            (repr(part.pool), name, *(getattr(axis, column) for column in columns), len(axis.interior))
-            for part in self._parts
+            (which, name, *(getattr(axis, column) for column in columns), len(axis.interior))
+            for which, part in zip("AB", self._parts)
             for name, axis in zip(part.names, part.window)
         ]
         return frame(rows, ["pool", "axis", *columns, "interior"])

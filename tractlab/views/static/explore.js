@@ -92,7 +92,8 @@ function render({ model, el }) {
   }
 
   function paintTimeline() {
-    const boxes = new Map(app.scene.names.map((name, box) => [name, box]));
+    const { names, members } = app.scene;
+    const boxes = new Map([...members.flatMap((list, box) => list.map((name) => [name, box])), ...names.map((name, box) => [name, box])]);
     for (const block of strip.querySelectorAll("rect")) {
       const box = boxes.get(block.dataset.name);
       block.style.setProperty("--fill", box === undefined ? tint("muted", 0.5) : tint(app.paint.colors[box], strength(app.paint, box)));
@@ -154,7 +155,7 @@ function render({ model, el }) {
     const chooser = (caption, trait, options) => field(caption, select(trait, options, model.get(trait), (value) => set(trait, value)));
     const tab = (value, text, title) =>
       h("button", { name: value, title, "aria-pressed": String(model.get("showing") === value), disabled: !about.runnable, onclick: () => set("showing", value) }, text);
-    const profile = () => (timed ? app.request("again").catch(app.fail) : set("color", "time"));
+    const profile = () => (model.get("color") === "time" ? app.request("again").catch(app.fail) : set("color", "time"));
     const settings = [
       chooser("Device", "device", [...new Set(["auto", ...app.devices, model.get("device")])]),
       chooser("Precision", "precision", [[null, "as stored"], "float32", "float16"]),

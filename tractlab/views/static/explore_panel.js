@@ -4,7 +4,9 @@ import { field, h, s, select } from "./dom.js";
 import { facts, later, tensorCard } from "./explore_tensor.js";
 
 const section = (title, ...content) => h("section", {}, h("h4", {}, title), content);
-const link = (app, name, text = name) => h("button", { class: "tl-link", title: name, onclick: () => app.choose(name) }, text);
+// Names differ at their ends.
+const tail = (name, most = 24) => (name.length > most ? `…${name.slice(1 - most)}` : name);
+const link = (app, name) => h("button", { class: "tl-link", title: name, onclick: () => app.choose(name) }, tail(name, 18));
 
 /** Rows of [label, value, share, colour, name to select], each over a bar as long as its share. */
 function bars(app, rows) {
@@ -13,7 +15,7 @@ function bars(app, rows) {
     const end = `${(100 * share) / most}%`;
     const style = `background: linear-gradient(to right, ${tint(hue, 0.3)} ${end}, transparent ${end}) border-box`;
     const onclick = () => (name ? app.choose(name) : app.search(label));
-    return h("button", { class: "tl-bar", style, title: label, onclick }, h("span", {}, label), h("b", {}, value));
+    return h("button", { class: "tl-bar", style, title: label, onclick }, h("span", {}, tail(label)), h("b", {}, value));
   });
 }
 
@@ -21,11 +23,12 @@ export function overview(app, about) {
   const timings = (summary) => [
     section("Run", facts(summary.facts), h("p", { class: "tl-muted" }, summary.note)),
     section("Time by op", bars(app, summary.ops)),
-    section("Slowest steps", bars(app, summary.slowest)),
+    section("Slowest", bars(app, summary.slowest)),
   ];
-  const blocked = ([name, reason]) => h("p", { class: "tl-error" }, link(app, name), ` ${reason}`);
+  const blocked = ([name, reason]) => h("p", { class: "tl-error" }, link(app, name), `: ${reason}`);
   return [
     h("h3", {}, about.title),
+    about.ends.map(([name, type]) => h("p", {}, h("span", { class: "tl-muted" }, name), h("br"), type)),
     facts(about.facts),
     about.blocked.length > 0 && section("Cannot run", about.blocked.slice(0, 20).map(blocked)),
     app.summary ? later(app.summary, timings, "Compiling and timing…") : section("Nodes by op", bars(app, about.ops)),
@@ -44,7 +47,7 @@ function placement(app, name, run) {
 }
 
 function tensorRow(app, tensor, open) {
-  const heading = [h("span", { title: tensor.name }, tensor.name), h("span", { class: "tl-muted" }, tensor.type)];
+  const heading = [h("span", { title: tensor.name }, tail(tensor.name)), h("span", { class: "tl-muted" }, tensor.type)];
   const row = h("details", { class: "tl-tensor", open }, h("summary", {}, heading));
   const fill = () => {
     if (!row.open || row.children.length > 1) return;
