@@ -166,6 +166,7 @@ def test_lists_and_tensors():
     result = tl.max_pool(torch.tensor(X).to(memory_format=torch.channels_last), 3, 2)
     assert torch.equal(result, torch.tensor(MAXIMA))
     assert result.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(tl.max_pool(torch.tensor(X), 3, 2, indices=True)[1], torch.tensor(INDICES))
     with pytest.raises(tl.TractlabError, match="detach"):
         tl.max_pool(torch.tensor(X, requires_grad=True), 2)
 

@@ -1,5 +1,6 @@
 """Pooling on arrays: `Pool`, and a function for each kind."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tractlab.core.view import Array
 from tractlab.core.window import Padding, Sizes
+from tractlab.device.registry import find_device
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.runtime.poolcalls import host_call, pool_anywhere
 
@@ -29,15 +32,19 @@ class Pool(PoolSpec):
         out: Any = None,
     ) -> Any:
         """Pool `x` where it lives, or on `device`. The result is the same kind of array, in the same place."""
-        here = device is None or (type(device) is str and device == "cpu")
-        if type(x) is np.ndarray and here and threadgroup is None and (threads is None or type(threads) is int):
-            call = None
-            if out is None:
-                call = host_call(self, threads, x.dtype, x.shape, x.strides)
-            elif type(out) is np.ndarray and out.flags.writeable and not np.may_share_memory(x, out):
-                call = host_call(self, threads, x.dtype, x.shape, x.strides, (out.dtype, out.shape, out.strides))
-            if call:
-                return call(x, out)
+        plain = threadgroup is None and (threads is None or type(threads) is int)
+        if plain and (device is None or find_device(device).name == "cpu"):
+            if type(x) is np.ndarray:
+                call = None
+                if out is None:
+                    call = host_call(self, threads, x.dtype, x.shape, x.strides)
+                elif type(out) is np.ndarray and out.flags.writeable and not np.may_share_memory(x, out):
+                    call = host_call(self, threads, x.dtype, x.shape, x.strides, (out.dtype, out.shape, out.strides))
+                if call:
+                    return call(x, out)
+            elif out is None and (array := _tensor_memory(x)) is not None:
+                result, wrap = self(array, threads=threads), sys.modules["torch"].from_numpy
+                return tuple(map(wrap, result)) if self.indices else wrap(result)
         return pool_anywhere(self, x, device, threads, threadgroup, out)
 
     def __post_init__(self) -> None:
@@ -47,6 +54,14 @@ class Pool(PoolSpec):
     def __hash__(self) -> int:
         """Every call looks its pool up, and a string remembers its hash."""
         return hash(self._text)
+
+
+def _tensor_memory(x: Any) -> Array | None:
+    """A plain PyTorch tensor on the CPU as a NumPy array. DLPack takes longer than a small pool."""
+    try:
+        return x.numpy() if type(x).__module__ == "torch" and x.is_cpu else None
+    except (AttributeError, RuntimeError, TypeError):  # The long way says what is wrong.
+        return None
 
 
 def _new(kind: str, kernel: Sizes, stride: Sizes | None, padding: Padding, *options: Any) -> Pool:

@@ -12,7 +12,7 @@ from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import BYTES_PER_NANOSECOND, Design, Frame, Stage
 from tractlab.device.cpu.memory import Pointer, offset
 from tractlab.device.cpu.pool.fold import Fold
-from tractlab.device.cpu.pool.geometry import Dimension, dimensions, reading, taps
+from tractlab.device.cpu.pool.geometry import Dimension, dimensions, divisor, most_cells, reading, taps
 from tractlab.device.cpu.pool.ranks import fold_for
 from tractlab.device.cpu.target import Target
 from tractlab.device.cpu.values import INDEX, Index, Type, Value
@@ -60,10 +60,10 @@ def design(task: Pooling, knobs: Knobs, target: Target) -> Design:
             else:
                 totals = _folded(b, fold, lanes, len(starts), list(zip(spatial, outputs)), read, [])
             for at, total in zip(for_vectors, totals):
-                result = total / _divisor(b, task, outputs, total.type) if task.kind == "avg" else fold.leave(total)
+                result = total / divisor(b, task, outputs, total.type) if task.kind == "avg" else fold.leave(total)
                 (y + offset(at, task.y.strides)).store(result, stride=channels.y)
 
-    reads = task.y.size * math.prod(min(axis.kernel, axis.size) for axis in task.window)
+    reads = task.y.size * most_cells(task)
     # A tap takes its share of the instructions, or the wait for the tap before, whichever is longer.
     work = span * fold.weight / (8 * lanes if channels.x == 1 else 8)
     steps = reads / span * (max(1, work) * (3 if task.indices else 1))
@@ -142,12 +142,3 @@ def _store_indices(task: Pooling, view: View, indices: Pointer, position: Sequen
     planes = b.constant([lane * plane for lane in range(cell.lanes)], INDEX.times(cell.lanes)) + first
     numbers = b.select(cell < 0, -1, planes + cell.to(INDEX))
     (indices + offset(position, view.strides)).store(numbers, stride=view.strides[1])
-
-
-def _divisor(b: Builder, task: Pooling, outputs: Sequence[Index], type: Type) -> Value:
-    """It is multiplied up in floats, since counted padding can take it past any integer."""
-    count = b.constant(1, type.times(1))
-    for axis, output in zip(task.window, outputs):
-        first, stop = taps(b, axis, output, padding=task.count_include_pad)
-        count *= b.lift(stop - first).to(type)
-    return count

@@ -76,14 +76,16 @@ class Fold:
         if run is None or len(valid) == lanes:
             return self._enter(source.load(lanes, stride=stride), source, stride)
         if b.target.masks:
-            mask = b.mask(valid, lanes)
-            cells = self._enter(source.load_where(mask), source, 1)
-            return b.select(mask, cells, self.neutral) if self.neutral else cells
+            return self.load_where(source, b.mask(valid, lanes))
         # A whole vector from further inside the run is quicker than pieces of one.
         start = max(run.start, min(0, run.stop - lanes))
         cells = self._enter((source + start).load(lanes, min(lanes, len(run))), source + start, 1)
         picks = [lane - start if lane in valid else lanes + lane for lane in range(lanes)]
         return cells.pick(picks, self.nothing(b, lanes))
+
+    def load_where(self, source: Pointer, mask: Value) -> Value:
+        cells = self._enter(source.load_where(mask), source, 1)
+        return source.builder.select(mask, cells, self.neutral) if self.neutral else cells
 
     def only_if(self, keep: Value, cells: Value) -> Value:
         """The cells, or neutral values if the scalar `keep` is false. A select on a scalar would become a branch."""

@@ -1,11 +1,13 @@
 """A pool's axes as its loops see them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tractlab.core.window import Axis
 from tractlab.device.cpu.builder import Builder
-from tractlab.device.cpu.values import Index, Value
+from tractlab.device.cpu.values import Index, Type, Value
 from tractlab.tasks.pool import Pooling
 
 
@@ -62,3 +64,17 @@ def taps(
 
     first = taps_before(low) if axis.start(among[0]) < low else 0
     return first, taps_before(high) if axis.start(among[-1]) + axis.extent > high else axis.kernel
+
+
+def divisor(b: Builder, task: Pooling, outputs: Sequence[Index], type: Type) -> Value:
+    """An average's. It is multiplied up in floats, since counted padding can take it past any integer."""
+    count = b.constant(1, type.times(1))
+    for axis, output in zip(task.window, outputs):
+        first, stop = taps(b, axis, output, padding=task.count_include_pad)
+        count *= b.lift(stop - first).to(type)
+    return count
+
+
+def most_cells(task: Pooling) -> int:
+    """At least as many as any window reads."""
+    return math.prod(min(axis.kernel, axis.size) for axis in task.window)
