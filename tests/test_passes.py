@@ -106,6 +106,14 @@ def test_a_where_becomes_a_formula_unless_a_library_runs_anyway(test):
     ]
 
 
+@pytest.mark.parametrize("zero", [np.int8(-3), np.uint8(128)])
+def test_a_quantised_round_trip_is_a_formula_that_rounds_ties_to_even(zero):
+    x = np.array([*np.arange(-140, 140, 0.25), 0.49999997, -0.49999997, np.inf], np.float32) / 4
+    nodes = [node("QuantizeLinear", "x scale zero", "q"), node("DequantizeLinear", "q scale zero", "y")]
+    plan = checked_plan(nodes, {"x": x}, {"scale": np.float32(0.25), "zero": zero}, tolerance=0)
+    assert [step.engine for step in plan.steps] == ["tractlab"]
+
+
 def test_indices_that_nothing_reads_are_dropped():
     plan = checked_plan([node("MaxPool", "x", "y i", kernel_shape=(2, 2))], X, outputs=["y"])
     assert plan.steps[0].tasks[0].indices is None

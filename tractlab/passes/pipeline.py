@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tractlab.core.errors import ArgumentError
 from tractlab.core.graph import Graph
 from tractlab.passes.concats import concat_in_place
-from tractlab.passes.conditions import fuse_conditions
 from tractlab.passes.dead import drop_dead
 from tractlab.passes.editor import origins
 from tractlab.passes.epilogues import fuse_epilogues
@@ -15,6 +14,7 @@ from tractlab.passes.formulas import fuse_formulas
 from tractlab.passes.group_norms import fuse_group_norms
 from tractlab.passes.late_pools import delay_pools
 from tractlab.passes.pads import fold_pads
+from tractlab.passes.pairs import fuse_pairs
 from tractlab.passes.scales import fold_scales
 from tractlab.passes.siblings import merge_siblings
 from tractlab.passes.softmaxes import fuse_softmaxes
@@ -22,8 +22,8 @@ from tractlab.passes.transposes import cancel_transposes
 
 PASSES: Mapping[str, Callable[[Graph], Graph]] = {
     "drop_dead": drop_dead,
-    "fuse_conditions": fuse_conditions,
     "group_fallbacks": lambda graph: wrap_fallbacks(graph, grouped=True),
+    "fuse_pairs": fuse_pairs,
     "fuse_group_norms": fuse_group_norms,
     "cancel_transposes": cancel_transposes,
     "fold_pads": fold_pads,
