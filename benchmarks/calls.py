@@ -71,11 +71,12 @@ def model_cases(name: str, shape: tuple[int, ...]) -> Iterator[Case]:
     )
     gaps = "[abs(a - b).max() for a, b in zip(*(session().run(None, feed) for _ in 'ab'))]"
     statistics = "ready = session()\n[(y.min(), y.max(), y.mean(), y.std()) for y in ready.run(None, feed)]"
+    opened = session("path") + "session()"
     inferred = {"onnx": "import onnx\nonnx.shape_inference.infer_shapes(onnx.load(path))"}
     for call, setup, ours, peers in (
         ("load", file, "tl.load(path)", inferred),
         ("table", loaded, "model.table()", {}),
-        ("load and compile", file, "tl.load(path).compile('cpu', threads=threads)", session("path") + "session()"),
+        ("load and compile", file, "tl.load(path).compile('cpu', threads=threads).prepare(x)", opened),
         ("run", loaded, "model.run(x, **on)", run),
         ("trace", loaded, "model.trace(x, **on).outputs", exposed + "ready = session()\nready.run(None, feed)"),
         ("trace table", loaded, "model.trace(x, **on).table()", exposed + statistics),

@@ -103,7 +103,8 @@ def test_a_wrong_or_unable_side_never_wins(monkeypatch):
 
 
 def test_compare_takes_a_pool_node_on_any_device(device):
-    table = tl.compare(block()[0].node("pool"), on=[device, {"device": device, "layout": "NHWC"}], budget=0).table()
+    sides = [device, {"device": device, "layout": "NHWC"}, *filter(installed, ["torch"])]
+    table = tl.compare(block()[0].node("pool"), on=sides, budget=0).table()
     assert table["agrees"].all() and (table["time_us"] > 0).all()
 
 

@@ -87,6 +87,19 @@ def test_switching_a_nodes_device_updates_the_copies(notebook):
     expect(view.locator(".tl-side")).to_contain_text(f"{others[0]}, float16")
 
 
+def test_long_names_fit_the_panel_of_a_narrow_window_and_profile_colours_by_time(notebook):
+    notebook.resize(900)
+    view = notebook.show(
+        "from tests.explored import *\ntl.explore(block(pool='encoder/layer.0;' * 12)[0], device='cpu')"
+    )
+    search(view, "encoder")
+    expect(view.locator(".tl-histogram")).to_be_attached()
+    assert view.locator(".tl-side").evaluate("(side) => side.scrollWidth <= side.clientWidth")
+    assert view.locator(".tl-name").bounding_box()["height"] < 60
+    view.get_by_role("button", name="Profile").click()
+    expect(view.locator(".tl-legend")).to_contain_text("Time")
+
+
 def test_a_model_that_cannot_run_shows_why(notebook):
     view = notebook.show("from tests.explored import *\ntl.explore(blocked())")
     view.get_by_role("button", name="mystery", exact=True).first.click()

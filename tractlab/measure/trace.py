@@ -50,7 +50,7 @@ class Trace(Result, Mapping[str, Any]):
         self._file, self._options, self._max_bytes = graph, options, max_bytes
         self._given = {name: _frozen(copy.deepcopy(value)) for name, value in inputs.items()}
         self.graph, self._stretches = stretches(graph, self._given, options, max_bytes // 2)
-        self._names = dict.fromkeys((*graph.inputs, *graph.producers))
+        self._names = dict.fromkeys((*self.graph.inputs, *self.graph.producers))
         self._kept: dict[str, Any] = {}
         self._lock = threading.Lock()
 
