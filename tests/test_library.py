@@ -70,3 +70,8 @@ def test_results_never_share_memory_with_inputs_or_each_other():
     first, second = plan.run(x), plan.run(x)
     arrays = [x, first["y"], first["s"][0], second["y"], second["s"][0]]
     assert sum(np.shares_memory(a, b) for a in arrays for b in arrays) == len(arrays)
+
+
+def test_a_deprecated_op_that_onnxruntime_runs():
+    model = parsed("g (float[N, 2, 2] x) => (y) { y = GroupNormalization<num_groups = 2>(x, w, w) }", 18, w=W)
+    assert run(model, ONES) == [[[[10, 10], [20, 20]]]]

@@ -25,7 +25,10 @@ def infer(site: Site, opsets: Mapping[str, int]) -> Sequence[TensorType]:
 def _standard_types(site: Site, opsets: Mapping[str, int]) -> Sequence[TensorType]:
     node, schema = site.node, schema_of(site.node, opsets)
     inputs = {name: site.type(index) for index, name in enumerate(node.inputs) if name}
-    if schema is None or any(known.dtype is None and not known.container for known in inputs.values()):
+    # ONNX refuses to infer a deprecated op, though ONNX Runtime may run it.
+    if schema is None or schema.deprecated:
+        return ()
+    if any(known.dtype is None and not known.container for known in inputs.values()):
         return ()
     values = {name: site.constants[name] for name in inputs if name in site.constants}
     try:

@@ -32,6 +32,8 @@ def calculate(site: Site, out: TensorType) -> Array | None:
         return None
     if op in _MOVES:
         return _move(site, values)
+    if op in _RESHAPES and out.static is not None and math.prod(out.static) == values[0].size:
+        return values[0].reshape(out.static)
     with np.errstate(all="ignore"):
         if op in _UFUNCS:
             return np.asarray(_UFUNCS[op](*values))
