@@ -9,6 +9,7 @@ import io
 import json
 import math
 import random
+import signal
 import statistics
 import tempfile
 import time
@@ -33,6 +34,7 @@ STRATEGIES = (
 )
 SEEDS = 15
 MOST_EVALUATIONS = 40
+REPLAY_SECONDS = 10
 
 _BLOCK = ("block_size_x", "block_size_y", "block_size_z")
 # Kernel Tuner launches a threadgroup in three dimensions, and our kernels count its threads in one.
@@ -65,6 +67,10 @@ def _tune(chosen: Mapping[str, Any], strategy: str, seed: int, most: int, *kerne
         return kernel_tuner.tune_kernel("entry", *kernel, parameters(chosen), **settings, **rest)[0]
 
 
+def _give_up(*_: object) -> None:
+    raise TimeoutError("a strategy can circle for ever among candidates that it has seen")
+
+
 def _replay(chosen: Mapping[str, Any], times: Mapping[Point, float], target: float, strategy: str, seed: int) -> float:
     """How many distinct candidates a strategy evaluates up to the first that takes `target` or less."""
     names = list(parameters(chosen))
@@ -75,7 +81,12 @@ def _replay(chosen: Mapping[str, Any], times: Mapping[Point, float], target: flo
         path = Path(folder, "cache.json")
         path.write_text(json.dumps({**header, "objective": "time", "cache": cache}, indent=""))
         simulated = {"cache": str(path), "simulation_mode": True, "lang": "OpenCL"}
-        results = _tune(chosen, strategy, seed, MOST_EVALUATIONS, "__kernel void entry() {}", 1, [], **simulated)
+        signal.signal(signal.SIGALRM, _give_up)
+        signal.alarm(REPLAY_SECONDS)
+        try:
+            results = _tune(chosen, strategy, seed, MOST_EVALUATIONS, "__kernel void entry() {}", 1, [], **simulated)
+        finally:
+            signal.alarm(0)
     visited = dict.fromkeys(tuple(result[name] for name in names) for result in results)
     return next((count for count, at in enumerate(visited, 1) if times[at] <= target), math.inf)
 
@@ -88,7 +99,7 @@ def evaluations_needed(
         strategy: [workers.submit(_replay, chosen, times, target, strategy, seed) for seed in range(SEEDS)]
         for strategy in STRATEGIES
     }
-    # Some strategies fail on a small space. They are left out, and so are missing from what is printed.
+    # Some strategies fail or hang on a small space. They are left out, and so are missing from what is printed.
     done = {strategy: seeds for strategy, seeds in runs.items() if not any(run.exception() for run in seeds)}
     return {strategy: statistics.median(run.result() for run in seeds) for strategy, seeds in done.items()}
 
