@@ -68,7 +68,8 @@ def test_memory_stays_bounded():
 
 
 def test_only_what_is_asked_for_is_compiled_and_only_once(monkeypatch):
-    model, made = tall(10), []
+    model, made = tall(2), []
+    monkeypatch.setattr(stretches, "_MOST_NODES", 10)
     monkeypatch.setattr(stretches, "Plan", lambda *arguments: made.append(Plan(*arguments)) or made[-1])
     for seed in (0, 1):
         x = normal(1, 4, 8, 8, seed=seed)

@@ -1,6 +1,6 @@
 """The call that gives the same result in other frameworks, or why there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
@@ -126,7 +126,7 @@ def _keras(pool: PoolSpec, window: Window) -> str:
     return layer + ("(x)" if pool.axes.batched else "(x[None])[0]")
 
 
-def _refuse(obstacles: dict[str, bool | None]) -> None:
+def _refuse(obstacles: Mapping[str, bool | None]) -> None:
     for reason, applies in obstacles.items():
         if applies:
             raise UnsupportedError(reason)

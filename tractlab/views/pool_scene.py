@@ -182,13 +182,13 @@ def _legend(part: Part, mode: str, width: float) -> Scene:
         x += length
         scene.width, scene.height = max(scene.width, x), y + 20
     inner, total = math.prod(len(axis.interior) for axis in part.window), math.prod(part.window.out)
-    caption = {
+    remark = {
         "coverage": "Each input cell shows how many windows read it.",
         "regions": f"{inner:,} of {total:,} outputs are interior.",
     }.get(mode)
-    if caption:
+    if remark:
         scene.width = max(scene.width, 300)
-        scene.write(caption, 11, "muted")
+        scene.write(remark, 11, "muted")
     return scene
 
 
@@ -238,4 +238,4 @@ def _output_sample(part: Part) -> Array | None:
     task = part.pool.task(part.pool.axes.arrange((1, 1, *part.plane.shape)), "float64")
     window = Window(tuple(axes))
     task = replace(task, window=window, y=replace(task.y, shape=(1, 1, *window.out)), indices=None)
-    return task.reference([plane[None, None].astype(np.float64)])[0][0, 0]
+    return np.asarray(task.reference([plane[None, None].astype(np.float64)])[0][0, 0])
