@@ -29,6 +29,9 @@ def scaled_exp(rest: Value, twos: Value, terms: int = 8) -> Value:
     """`exp(rest) * 2**twos`, for a `rest` within ln(2)/2 of zero. Two factors reach infinity and the subnormals."""
     limits, integer = _format(rest)
     result = horner(rest, [1 / math.factorial(power) for power in range(terms)])
+    if rest.builder.target.masks and rest.lanes * rest.type.bits == 512:
+        name = f"llvm.x86.avx512.mask.scalef.{'ps' if rest.type.bits == 32 else 'pd'}.512"
+        return rest.builder.call(name, rest.type, result, twos, result, f"i{rest.lanes} -1", "i32 4")
     # Adding this leaves a whole number in the low bits and, unlike a conversion, is defined for NaN.
     shifter = 1.5 * 2**limits.nmant
     whole = (twos + shifter).view(integer) - _bits(shifter, rest)

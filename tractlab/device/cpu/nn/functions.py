@@ -8,13 +8,11 @@ from functools import cache
 import numpy as np
 
 from tractlab.device.cpu.builder import Builder
+from tractlab.device.cpu.elementary import LN2, exp, horner, log, scaled_exp
 from tractlab.device.cpu.values import FLOAT, Operand, Value
 from tractlab.tasks.elementwise import MAX_ARGUMENTS
 from tractlab.tasks.formula import Formula
 
-_LN2 = math.log(2)
-_LN2_HIGH = round(_LN2 * 2**12) / 2**12
-"""Short enough that its product with any exponent is exact."""
 _ERF_FLAT = 3.92
 """From here on erf rounds to 1."""
 
@@ -51,50 +49,12 @@ def cycles(formula: Formula) -> float:
     return sum(costs)
 
 
-def exp(x: Value) -> Value:
-    b = x.builder
-    x = b.minimum(89.0, b.maximum(-104.0, x))
-    twos = b.intrinsic("rint", x * (1 / _LN2))
-    return _scaled_exp(b.fma(twos, _LN2_HIGH - _LN2, b.fma(twos, -_LN2_HIGH, x)), twos)
-
-
-def _scaled_exp(rest: Value, twos: Value) -> Value:
-    """`exp(rest) * 2**twos`, for a `rest` within ln(2)/2 of zero. Two factors reach infinity and the subnormals."""
-    result = _horner(rest, [1 / math.factorial(power) for power in range(8)])
-    if (b := rest.builder).target.masks and rest.lanes == 16:
-        return b.call("llvm.x86.avx512.mask.scalef.ps.512", rest.type, result, twos, result, "i16 -1", "i32 4")
-    # Adding 1.5 * 2**23 leaves a whole number in the low bits and, unlike a conversion, is defined for NaN.
-    whole = (twos + 1.5 * 2**23).view(np.int32) - 0x4B400000
-    half = whole >> 1
-    for part in (half, whole - half):
-        result = result * (part + 127 << 23).view(np.float32)
-    return result
-
-
-def log(x: Value) -> Value:
-    return _log(x, np.float32)
-
-
-def _log(x: Value, dtype: type) -> Value:
-    """The logarithm of a float32, worked out in `dtype`."""
-    b = x.builder
-    subnormal = x < 2.0**-126
-    bits = b.select(subnormal, x * 2.0**24, x).view(np.int32)
-    twos = bits - int(np.float32(0.5**0.5).view(np.int32)) >> 23
-    near_one = (bits - (twos << 23)).view(np.float32).to(dtype)
-    ratio = (near_one - 1.0) / (near_one + 1.0)
-    series = _horner(ratio * ratio, [2 / odd for odd in range(1, 10 if dtype is np.float32 else 14, 2)])
-    result = b.fma(b.select(subnormal, twos - 24, twos).to(dtype), _LN2, ratio * series)
-    result = b.select(x < math.inf, result, x.to(dtype))
-    return b.select(x < 0.0, math.nan, b.select(x.equals(0.0), -math.inf, result))
-
-
 def power(base: Value, exponent: Value) -> Value:
     """The product is formed in float64, since its rounding error is the result's relative error."""
     b = base.builder
-    product = b.minimum(89.0, b.maximum(-104.0, _log(abs(base), np.float64) * exponent.to(np.float64)))
-    twos = b.intrinsic("rint", product * (1 / _LN2))
-    size = _scaled_exp(b.fma(twos, -_LN2, product).to(np.float32), twos.to(np.float32))
+    product = b.minimum(89.0, b.maximum(-104.0, log(abs(base), 7, np.float64) * exponent.to(np.float64)))
+    twos = b.intrinsic("rint", product * (1 / LN2))
+    size = scaled_exp(b.fma(twos, -LN2, product).to(np.float32), twos.to(np.float32))
     size = b.select(abs(base).equals(1.0) & abs(exponent).equals(math.inf), 1.0, size)
     whole = b.intrinsic("floor", exponent).equals(exponent)
     odd = whole & b.intrinsic("floor", exponent * 0.5).differs(exponent * 0.5)
@@ -113,14 +73,14 @@ def _root_power(base: Value, exponent: float) -> Value:
 
 def tanh(x: Value) -> Value:
     b = x.builder
-    small = x * _horner(x * x, _fit(math.tanh, 0.6, (5, 0))[0])
+    small = x * horner(x * x, _fit(math.tanh, 0.6, (5, 0))[0])
     large = 1.0 - 2.0 / (exp(abs(x) * 2.0) + 1.0)
     return b.select(abs(x) < 0.6, small, b.intrinsic("copysign", large, x))
 
 
 def erf(x: Value) -> Value:
     b, size = x.builder, abs(x)
-    above, below = (_horner(x * x, terms) for terms in _fit(math.erf, _ERF_FLAT, (5, 5)))
+    above, below = (horner(x * x, terms) for terms in _fit(math.erf, _ERF_FLAT, (5, 5)))
     return b.intrinsic("copysign", b.select(size >= _ERF_FLAT, 1.0, b.minimum(1.0, size * above / below)), x)
 
 
@@ -135,13 +95,6 @@ def _fit(function: Callable[[float], float], end: float, degrees: tuple[int, int
         p, rest = np.split(np.linalg.lstsq(system * weights[:, None], weights, rcond=None)[0], [degrees[0] + 1])
         weights = 1 / (below @ (q := np.append(1, rest)))
     return [[float(term) / end ** (2 * power) for power, term in enumerate(terms)] for terms in (p, q)]
-
-
-def _horner(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.builder.constant(coefficients[-1], x.type)
-    for coefficient in reversed(coefficients[:-1]):
-        total = x.builder.fma(total, x, coefficient)
-    return total
 
 
 PRIMITIVES: Mapping[str, Callable[..., Value]] = {

@@ -10,6 +10,7 @@ import numpy as np
 
 from tractlab.core.view import Shape, View
 from tractlab.device.base import Knobs
+from tractlab.device.cpu import elementary
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import Design, Frame, Stage
 from tractlab.device.cpu.memory import Pointer
@@ -104,7 +105,7 @@ def softmax(task: Softmax, knobs: Knobs, target: Target) -> Design:
     kept = not task.log and task.y.dtype == np.float32
 
     def power(x: Pointer, y: Pointer, peak: Value, at: Cursor) -> Value:
-        value = functions.exp(at.load(x, fold.x) - peak)
+        value = elementary.exp(at.load(x, fold.x) - peak)
         if kept:
             at.store(y, fold.y, value)
         return value
@@ -116,7 +117,7 @@ def softmax(task: Softmax, knobs: Knobs, target: Target) -> Design:
         near = total.to(np.float32)
         # The winner's log-probability is all in the digits past the sum's leading 1, which float32 drops.
         lost = (total - near.to(total.type)).to(np.float32)
-        scale = functions.log(near) + lost / near if task.log else 1.0 / near
+        scale = elementary.log(near) + lost / near if task.log else 1.0 / near
         for at in fold.terms(b, result):
             if task.log:
                 at.store(y, fold.y, at.load(x, fold.x) - peak - scale)
