@@ -1,6 +1,7 @@
 """The native threads: every item once, from many callers, across fork, asleep when idle, and open to Ctrl-C."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -14,7 +15,9 @@ import tractlab as tl
 from tractlab.core.view import View
 from tractlab.device.base import Address, Call, Slot
 from tractlab.device.cpu import device as cpu_device
+from tractlab.device.cpu import jit
 from tractlab.device.cpu.family import Design, Family, Stage
+from tractlab.device.cpu.target import host
 from tractlab.device.registry import find_device
 from tractlab.tasks.copy import Copy
 
@@ -62,6 +65,22 @@ def test_an_interrupt_stops_a_long_program_part_way(monkeypatch):
     program._crew, counts[:] = crew, 0
     program.run(counts)
     assert (counts == 2).all()
+
+
+def test_an_interrupt_waits_until_llvm_has_finished(monkeypatch):
+    real, reached = jit.llvm.create_context, []
+
+    def interrupted():
+        signal.raise_signal(signal.SIGINT)
+        reached.append(True)
+        return real()
+
+    monkeypatch.setattr(jit.llvm, "create_context", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        jit.object_code("define void @f() { ret void }", host())
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert reached
 
 
 def test_a_program_refuses_what_is_no_buffer(monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -27,11 +28,29 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@contextmanager
+def _in_llvm() -> Iterator[None]:
+    """Ctrl-C waits until the end: inside llvmlite it could leave a lock held, or an object with two owners."""
+    handler = signal.getsignal(signal.SIGINT)
+    waiting: list[tuple[int, Any]] = []
+    with _COMPILING:
+        if not callable(handler) or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        signal.signal(signal.SIGINT, lambda *arguments: waiting.append(arguments))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+    if waiting:
+        handler(*waiting[0])
+
+
 class Code:
     """Loaded machine code, which is freed with this object."""
 
     def __init__(self, image: bytes, target: Target) -> None:
-        with _COMPILING:
+        with _in_llvm():
             empty = llvm.parse_assembly("")
             self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target), use_lmm=True)
             self._engine.remove_module(empty)
@@ -39,7 +58,7 @@ class Code:
             self._engine.finalize_object()
 
     def address(self, function: str) -> int:
-        with _COMPILING:
+        with _in_llvm():
             return int(self._engine.get_function_address(function))
 
 
@@ -79,7 +98,7 @@ def generator_hash() -> str:
 def _optimised(source: str, target: Target) -> Iterator[Any]:
     # A context of its own takes the module's constants and types with it. All is closed here and in order, since the
     # garbage collector could free the context first, and the module then a second time.
-    with _COMPILING, ExitStack() as stack:
+    with _in_llvm(), ExitStack() as stack:
         own, machine = stack.enter_context, _machine(target)
         try:
             module = own(llvm.parse_assembly(source, own(llvm.create_context())))
