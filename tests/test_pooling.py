@@ -176,6 +176,8 @@ def test_tensors_whose_memory_is_not_their_values():
     negated = (torch.tensor(-X) * 1j).conj().imag
     assert negated.is_neg()
     assert torch.equal(tl.max_pool(negated, 3, 2), torch.tensor(MAXIMA))
+    with pytest.raises(tl.TractlabError, match="negated"):
+        tl.max_pool(X, 1, out=negated)
     with pytest.raises(tl.TractlabError, match="no values"):
         tl.max_pool(torch.empty(X.shape, device="meta"), 2)
 

@@ -152,7 +152,7 @@ def _resolve(size: int, kernel: int, stride: int, dilation: int, pad: str | tupl
 def _entries(value: Any, count: int) -> list[Any]:
     """The entries of a list, tuple or array, or anything else `count` times."""
     ordered = isinstance(value, Sequence) and not isinstance(value, str | bytes)
-    return list(value) if ordered or getattr(value, "ndim", 0) else [value] * count
+    return list(value) if ordered or getattr(value, "ndim", False) else [value] * count
 
 
 def _listed(name: str, value: Any, rank: int) -> list[Any]:

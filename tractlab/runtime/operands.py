@@ -108,8 +108,10 @@ def receive(x: Any, name: str = "x", *, written: bool = False) -> DeviceArray:
     """Any array as one on its device. What is to be `written` must be the caller's own memory, never a copy."""
     if isinstance(x, DeviceArray):
         return x
-    if hasattr(x, "resolve_neg") and not written:  # PyTorch may leave a sign to be applied, which DLPack drops.
-        x = x.resolve_conj().resolve_neg()
+    if hasattr(x, "is_neg") and x.is_neg():  # PyTorch may leave a sign to be applied, which DLPack drops.
+        if written:
+            raise ArgumentError(f"{name} is a negated view; pass {name}.resolve_neg()")
+        x = x.resolve_neg()
     if getattr(x, "is_meta", False):
         raise ArgumentError(f"{name} is a meta tensor, which has no values; pass a CPU or CUDA tensor")
     if not isinstance(x, np.ndarray) and is_cuda(x):
@@ -179,5 +181,5 @@ def check_targets(x: DeviceArray, targets: Sequence[DeviceArray], wanted: Sequen
 
 def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
     if a.device is b.device and a.device.name == "cpu":
-        return np.may_share_memory(on_host(a), on_host(b), max_work=_OVERLAP_WORK)
+        return np.may_share_memory(on_host(a), on_host(b), max_work=_OVERLAP_WORK)  # type: ignore[arg-type]
     return a.overlaps(b)

@@ -9,15 +9,15 @@ import numpy as np
 from tractlab.core.view import View, merge_axes
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.builder import Builder
-from tractlab.device.cpu.family import BYTES_PER_NANOSECOND, Design, Family, Frame, Stage
+from tractlab.device.cpu.family import BYTES_PER_NANOSECOND, Design, Family, Frame, Routine, Stage
 from tractlab.device.cpu.memory import Pointer, offset
 from tractlab.device.cpu.shuffles import floor_power, gather, transposed
 from tractlab.device.cpu.target import Target
-from tractlab.device.cpu.values import Index, Value
+from tractlab.device.cpu.values import INDEX, Index, Value
 from tractlab.tasks.copy import Copy
 
-Step = Callable[[Pointer, Pointer], None]
-"""Copies one tile, given the addresses of its first element."""
+Step = Callable[[Pointer, Pointer], None] | Routine
+"""Copies one tile, given the addresses of its first element. A routine also takes the two views' row strides."""
 
 _ITEM_BYTES = 1 << 17
 _FEW = 7
@@ -41,10 +41,17 @@ def design(task: Copy, knobs: Knobs, target: Target) -> Design:
     def emit(b: Builder, frame: Frame) -> None:
         source, destination = frame.operands[0].view(x.dtype), frame.operands[1].view(y.dtype)
 
+        def copy(source: Pointer, destination: Pointer) -> None:
+            if isinstance(step, Routine):
+                row_strides = b.lift(x.strides[inner]), b.lift(y.strides[across or 0])
+                b.call(frame.routines[0], None, source, destination, *row_strides)
+            else:
+                step(source, destination)
+
         def nest(corner: list[Index], position: list[Index]) -> None:
             axis = len(position)
             if axis == y.rank:
-                step(source + offset(position, x.strides), destination + offset(position, y.strides))
+                copy(source + offset(position, x.strides), destination + offset(position, y.strides))
                 return
             with b.block(corner[axis], block[axis], counts[axis]) as index:
                 nest(corner, [*position, b.tile_start(index, shape[axis], y.shape[axis])])
@@ -52,7 +59,8 @@ def design(task: Copy, knobs: Knobs, target: Target) -> Design:
         with b.loop(frame.first, frame.last) as item:
             nest(b.unravel(item, grid), [])
 
-    return Design([Stage(emit, math.prod(grid), task.nbytes / BYTES_PER_NANOSECOND + math.prod(counts) / 2)])
+    stage = Stage(emit, math.prod(grid), task.nbytes / BYTES_PER_NANOSECOND + math.prod(counts) / 2)
+    return Design([stage], routines=[step] if isinstance(step, Routine) else [])
 
 
 def _simplified(task: Copy) -> tuple[View, View]:
@@ -108,9 +116,13 @@ def _transpose(x: View, y: View, across: int, lanes: int) -> tuple[dict[int, int
             positions = [at % columns * lanes + at // columns for at in range(start, start + lanes)]
             (destination + start).store(gather(vectors.__getitem__, lanes, positions))
 
-    def square(source: Pointer, destination: Pointer) -> None:
+    def square(source: Pointer, destination: Pointer, x_step: Index = x_step, y_step: Index = y_step) -> None:
         for row, vector in enumerate(transposed([(source + column * x_step).load(side) for column in range(side)])):
             (destination + row * y_step).store(vector)
+
+    def routine(b: Builder) -> None:
+        with b.function("routine", x.dtype, y.dtype, INDEX, INDEX) as arguments:
+            square(*arguments)
 
     if x_step == rows <= _FEW and columns >= lanes:
         return {inner: lanes, across: rows}, split
@@ -118,7 +130,8 @@ def _transpose(x: View, y: View, across: int, lanes: int) -> tuple[dict[int, int
         return {inner: columns, across: lanes}, interleave
     # Output rows a whole number of pages apart share one cache set, which holds only eight of them.
     side = min(lanes, 16 if y_step * y.dtype.itemsize % 4096 else 8, floor_power(min(rows, columns)))
-    return {inner: side, across: side}, square
+    # A large square takes longer to compile than all the loops round it, so copies share it.
+    return {inner: side, across: side}, Routine(("square", x.dtype, y.dtype, side), routine) if side >= 8 else square
 
 
 FAMILIES = {Copy: Family(design)}

@@ -43,7 +43,7 @@ def maker(view: View) -> Callable[[], Array]:
     strides = tuple(stride * dtype.itemsize for stride in view.strides)
     if nbytes < _SMALL:
         return (
-            partial(np.empty, shape, dtype) if view.is_dense() else partial(np.ndarray, shape, dtype, None, 0, strides)
+            partial(np.empty, shape, dtype) if view.is_dense() else lambda: np.ndarray(shape, dtype, None, 0, strides)
         )
     shelf = next((shelf for most, shelf in _SHELVES.items() if nbytes <= most), deque(maxlen=0))
     typestr = dtype.str

@@ -132,4 +132,8 @@ def instructions(task: Pooling, settings: Knobs) -> float:
         taps = len(cells) * columns.axis.kernel * 2 if columns.axis.dilation > 1 else 0
         horizontal = reads * steps + taps + len(cells) * kernel.fold.parting
         total += horizontal if kernel.buffered else reads * vertical + kernel.height * horizontal
-    return total
+    # Slices add addresses and masks to every load, and LLVM is slow to lower shuffles that skip over small lanes.
+    slow = geometry.depth.axis.kernel > 1 or (
+        isinstance(columns, Lanes) and columns.lanes > 16 and columns.axis.stride > 1
+    )
+    return total * (1.5 if slow else 1)
