@@ -1,7 +1,8 @@
 """What loading and running other people's models costs.
 
-    TRACTLAB_TEST_MODELS=folder [THREADS=2] python -m benchmarks.loading [overhead] [scaling] [memory] [mapped] [pretrained]
+    TRACTLAB_TEST_MODELS=folder [THREADS=2] python -m benchmarks.loading [PART ...]
 
+The parts are `overhead`, `scaling`, `memory`, `mapped` and `pretrained`.
 `overhead` and `pretrained` download from the Hugging Face Hub. `memory` and `mapped` read Linux's /proc.
 """
 

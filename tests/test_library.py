@@ -75,3 +75,8 @@ def test_results_never_share_memory_with_inputs_or_each_other():
 def test_a_deprecated_op_that_onnxruntime_runs():
     model = parsed("g (float[N, 2, 2] x) => (y) { y = GroupNormalization<num_groups = 2>(x, w, w) }", 18, w=W)
     assert run(model, ONES) == [[[[10, 10], [20, 20]]]]
+
+
+def test_a_signal_with_no_last_axis_as_pytorch_exports_it():
+    model = parsed("g (float[1, 4] x) => (y) { y = STFT(x, two, window) }", two=2, window=np.float32([1, 1]))
+    np.testing.assert_allclose(np.array(run(model, [[1, 2, 3, 5]]))[0, 0, ..., 0], [[3, -1], [8, -2]], atol=1e-5)

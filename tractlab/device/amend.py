@@ -40,6 +40,14 @@ def _rewritten(graph: Graph, opset: int) -> Graph:
         }:
             node = replace(node, attributes={**node.attributes, **bodies})
         *before, node = _upgraded(node, graph, constants) if graph.opset < OLDEST_OPSET and not node.domain else [node]
+        if node.op == "STFT" and not node.domain and len(graph.type(node.input(0)).shape or ()) == 2:
+            # ONNX Runtime runs a signal with no last axis, but refuses one whose rank it knows beforehand.
+            axis, signal = f"{node.name}/axis", f"{node.name}/signal"
+            constants[axis], before = (
+                np.array([2], np.int64),
+                [Node(signal, "Unsqueeze", (node.inputs[0], axis), (signal,))],
+            )
+            node = replace(node, inputs=(signal, *node.inputs[1:]))
         nodes += [*before, *(_divided_safely(node, graph, constants) if _may_trap(node, graph) else [node])]
     return replace(graph, nodes=tuple(nodes), constants=constants, opsets={**graph.opsets, "": opset})
 

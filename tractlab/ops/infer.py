@@ -30,6 +30,9 @@ def _standard_types(site: Site, opsets: Mapping[str, int]) -> Sequence[TensorTyp
         return ()
     if any(known.dtype is None and not known.container for known in inputs.values()):
         return ()
+    if node.op == "STFT" and len((signal := site.type()).shape or ()) == 2:
+        # PyTorch leaves out a real signal's last axis, and ONNX Runtime accepts that.
+        inputs[node.inputs[0]] = TensorType(signal.dtype, (*(signal.shape or ()), 1))
     values = {name: site.constants[name] for name in inputs if name in site.constants}
     try:
         found = onnx.shape_inference.infer_node_outputs(

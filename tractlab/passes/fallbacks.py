@@ -24,7 +24,7 @@ from tractlab.ops.registry import dry_run, insists, rule
 from tractlab.passes.editor import origins
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-_NEIGHBOURLY = "it stays beside ops that have no kernel, so that the library can fuse them"
+_NEIGHBOURLY = "the other nodes stay beside these, so that the library can fuse them"
 
 
 def wrap_fallbacks(graph: Graph, grouped: bool) -> Graph:
@@ -36,7 +36,7 @@ def wrap_fallbacks(graph: Graph, grouped: bool) -> Graph:
     waiting = _waiting(graph, refusals)
     tail = _descendants(graph, waiting)
     head = [node for node in graph.nodes if node not in tail]
-    reasons = {node: str(refusals[node]) for node in head if node in refusals}
+    reasons = {node: _with_subject(node, str(refusals[node])) for node in head if node in refusals}
     kinds = {node: runner_kind(node, graph) for node in reasons}
     if grouped and "Library" in kinds.values():
         for node in _absorbed(graph, head, kinds):
@@ -60,6 +60,10 @@ def wrapper(kind: str, graph: Graph, nodes: Sequence[Node], reason: str, **more:
     part = replace(graph.part(nodes), metadata=graph.metadata)
     attributes = {"graph": part, "reason": reason, **more}
     return Node(nodes[0].name, kind, part.inputs, part.outputs, attributes, DOMAIN, origins(*nodes))
+
+
+def _with_subject(node: Node, reason: str) -> str:
+    return reason if node.op in reason else f"{node.op}: {reason}"
 
 
 def _refusal(site: Site) -> UnsupportedError | None:
