@@ -15,6 +15,7 @@ from tractlab.core.errors import ModelError, OutOfMemoryError, TractlabError
 from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
 from tractlab.core.text import size_text
 from tractlab.device.amend import amended
+from tractlab.device.cpu.buffers import HOST_BYTES
 from tractlab.ops.proto import all_nodes, model_proto, schema_of, sequence_of
 
 Runner = Callable[[dict[str, Any]], Sequence[Any]]
@@ -134,12 +135,10 @@ def _runtime_ops() -> frozenset[tuple[str, str]]:
 
 def _check_room(graph: Graph) -> None:
     """The system may grant more memory than it has, and then end the process that uses it."""
-    if hasattr(os, "sysconf"):
-        room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        for node in graph.nodes:
-            made = [name for name in (*node.inputs, *node.outputs) if name not in graph.constants]
-            if (needed := sum(graph.type(name).nbytes or 0 for name in set(made))) > room:
-                raise OutOfMemoryError(f"{node} needs {size_text(needed)}, and the host has {size_text(room)}")
+    for node in graph.nodes:
+        made = {name for name in (*node.inputs, *node.outputs) if name not in graph.constants}
+        if (needed := sum(graph.type(name).nbytes or 0 for name in made)) > HOST_BYTES:
+            raise OutOfMemoryError(f"{node} needs {size_text(needed)}, and the host has {size_text(HOST_BYTES)}")
 
 
 def _is_typed(known: TensorType) -> bool:
