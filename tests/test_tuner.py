@@ -39,8 +39,8 @@ def test_the_latest_request_wins_and_its_neighbours_compile_ahead(view, monkeypa
 
 def test_an_invalid_setting_is_explained_not_run(view):
     before = len(view.table())
-    view.knobs = {"rows": 99}
-    assert "rows must be from 1 to" in view.wait().frame["problem"] and len(view.table()) == before
+    view.knobs = {"unroll": 99}
+    assert "unroll must be from 1 to" in view.wait().frame["problem"] and len(view.table()) == before
     with pytest.raises(ArgumentError, match="cannot be kept"):
         view.keep()
 
