@@ -15,6 +15,8 @@ from tractlab.tasks.copy import Copy
 
 _COPIED_ELEMENTS = 1 << 24
 _CHANNELS = 512
+_TRIES = 40
+"""A roof is the best single call, so that a busy moment does not lower it."""
 
 
 def contender(device: Device, task: Task, threads: int | None = None) -> SelfTimed:
@@ -33,5 +35,7 @@ def roofs(device: Device, threads: int | None) -> tuple[float, float]:
     image = View.dense(np.float32, (1, _CHANNELS, side, side), channels_last(4))
     line = View.dense(np.float32, (_COPIED_ELEMENTS,))
     product, copy = Convolution(image, image, Window.resolve((side, side), 1)), Copy(line, line)
-    computing, copying = (min(clock(contender(device, task, threads)).samples) for task in (product, copy))
+    computing, copying = (
+        min(clock(contender(device, task, threads), 0, min_rounds=_TRIES).samples) for task in (product, copy)
+    )
     return product.flops / computing / 1e9, copy.nbytes / copying / 1e9

@@ -27,8 +27,10 @@ class Result(ABC):
         return f"{self._headline()}\n{rows}"
 
     def _repr_html_(self) -> str:
-        rows = self._preview().to_html(max_rows=_SHOWN_ROWS, float_format=_number, index=False, border=0)
-        return f'<div><p>{escape(self._headline())}</p><div style="white-space:nowrap">{rows}</div></div>'
+        rows = self._preview().to_html(max_rows=_SHOWN_ROWS, float_format=_number, na_rep="", index=False, border=0)
+        # In a narrow window a wide table should scroll, not squeeze its words into columns.
+        rows = rows.replace("<td>", '<td style="white-space:nowrap">')
+        return f"<div><p>{escape(self._headline())}</p>{rows}</div>"
 
 
 def _number(value: float) -> str:

@@ -111,7 +111,7 @@ def timing(study: Study, name: str) -> Answer:
     made = step.tensors.get(step.outputs[0]) if node and step.jobs and name == timed.name else None
     rewritten = node and made and made.shape != study.profile.graph.type(node.outputs[0]).shape
     fused = node and seconds and len(timed.shares) > 1
-    whole = f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {share:.1%} of all"
+    whole = f"{time_text(seconds)} ± {time_text(timed.timing.spread / 2)}, {100 * share:.3g}% of all"
     facts = {
         "its part": time_text(study.node_seconds[name]) if fused else "",
         "step": "" if node and node.op == study.title(step) else study.title(step),
