@@ -47,6 +47,8 @@ def knobs(task: Pooling, given: Knobs, target: Target) -> Knobs:
         lanes = chosen_lanes(given, min(widest, ceil_power(padded)))
     streams = [0, 1] if given["strategy"] == "tiles" and not task.indices and _fills_lines(task, along, lanes) else [0]
     large = task.nbytes > 2 * CACHED_BYTES and task.y.nbytes > CACHED_BYTES // 2
+    # Slices add addresses and masks to every load, and LLVM is slow to lower shuffles of many small lanes.
+    effort = 2 if geometry.depth.axis.kernel > 1 else 1.5 if along == "width" and lanes > 16 else 1
     for height, width in _tiles(task, given["strategy"], along, lanes, target):
         height = chosen("rows", given, range(1, _MAX_ROWS + 1), even(rows.out, min(height, _MAX_ROWS)))
         settings = {
@@ -59,7 +61,7 @@ def knobs(task: Pooling, given: Knobs, target: Target) -> Knobs:
             "stream": chosen("stream", given, streams, streams[-1] if large and target.x86 else 0),
             "threads": given["threads"],
         }
-        if instructions(task, settings) <= SHORT_CODE:
+        if instructions(task, settings) * effort <= SHORT_CODE:
             break
     return settings
 
@@ -132,8 +134,4 @@ def instructions(task: Pooling, settings: Knobs) -> float:
         taps = len(cells) * columns.axis.kernel * 2 if columns.axis.dilation > 1 else 0
         horizontal = reads * steps + taps + len(cells) * kernel.fold.parting
         total += horizontal if kernel.buffered else reads * vertical + kernel.height * horizontal
-    # Slices add addresses and masks to every load, and LLVM is slow to lower shuffles that skip over small lanes.
-    slow = geometry.depth.axis.kernel > 1 or (
-        isinstance(columns, Lanes) and columns.lanes > 16 and columns.axis.stride > 1
-    )
-    return total * (1.5 if slow else 1)
+    return total
