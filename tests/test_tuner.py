@@ -1,5 +1,6 @@
 """tl.tuner from Python. tests/browser/test_tuner.py drives it with a mouse."""
 
+import gc
 import threading
 from contextlib import closing
 from xml.etree import ElementTree
@@ -15,6 +16,7 @@ from tractlab.device.gpu.device import GpuDevice
 from tractlab.tuning.bench import Bench
 from tractlab.tuning.space import Space
 from tractlab.tuning.tune import pool_work
+from tractlab.tuning.work import COPY
 from tractlab.views.tuner_cover import cover_of, cover_scene
 
 
@@ -35,6 +37,31 @@ def test_the_latest_request_wins_and_its_neighbours_compile_ahead(view, monkeypa
     assert set(view.wait().table().query("unroll > 10").unroll) == {11, 14}
     assert "verified" in view.frame["reading"][1]
     assert ahead and all(len(set(each.settings) - set(view.session.current.settings)) == 1 for each in ahead)
+
+
+def test_a_gpu_measures_while_every_compiler_is_busy(monkeypatch):
+    gpu, release = GpuDevice(PaperGpu()), threading.Event()
+    monkeypatch.setattr("tractlab.tuning.bench.find_device", lambda name: gpu)
+    monkeypatch.setattr(Bench, "_lay_out", lambda bench: None)
+    monkeypatch.setattr(Bench, "_kernel", lambda bench, candidate: release.wait(60))
+    monkeypatch.setattr(Bench, "_screen", lambda bench, candidate, best: "measured")
+    with closing(Bench(pool_work(POOL, SHAPE, "float32", "", gpu, None, None))) as bench:
+        try:
+            for _ in range(4):
+                bench.ahead([COPY] * 64)
+            assert bench.screen(COPY).result(20) == "measured"
+        finally:
+            release.set()
+
+
+def test_the_first_moves_meet_no_full_collection(view):
+    before = gc.get_stats()[2]["collections"]
+    view.configure()
+    assert (opened := gc.get_stats()[2]["collections"]) > before
+    for unroll in 1, 2, 3:
+        view.knobs = {"strategy": "direct", "unroll": unroll}
+        view.wait()
+    assert gc.get_stats()[2]["collections"] == opened
 
 
 def test_an_invalid_setting_is_explained_not_run(view):

@@ -30,6 +30,7 @@ from tractlab.tuning.work import COPY, Candidate, Trial, Work
 _PAST_THE_CACHE = 160 << 20
 """A GPU's calls rotate over this many bytes, three times the largest L2 cache."""
 _MOST_CALLS = 24
+_LEAST_AHEAD = 4
 _SAMPLES, _SAMPLING_SECONDS = 7, 0.012
 _CLEAR_LOSS = 1.5
 """A candidate that twice takes this many times as long as the best so far is timed no further."""
@@ -66,7 +67,11 @@ class Bench:
         self.work, self.device = work, find_device(work.device)
         # Where kernels run on the CPU, a compiler at work would show in their times.
         self.width = cores() if self.device.kind == "gpu" else 1
-        self._threads = ThreadPoolExecutor(self.width + 3 * (self.device.kind == "gpu"), "tractlab tuner")
+        self._threads = self._compilers = ThreadPoolExecutor(1, "tractlab tuner")
+        if self.device.kind == "gpu":
+            # Compiling ahead has its own threads, so that a measurement never waits for one.
+            self._threads = ThreadPoolExecutor(self.width + 3, "tractlab tuner")
+            self._compilers = ThreadPoolExecutor(max(_LEAST_AHEAD, self.width), "tractlab compiler")
         self._kernels: MemoryCache[Kernel] = MemoryCache(128)
         self._compiled: set[Candidate] = set()
         self._ahead: list[Future[Kernel]] = []
@@ -85,13 +90,15 @@ class Bench:
         """Compile these, in place of any from an earlier call that have not begun."""
         for future in self._ahead:
             future.cancel()
-        self._ahead = [self._threads.submit(self._kernel, candidate) for candidate in candidates[: max(4, self.width)]]
+        nearest = candidates[: max(_LEAST_AHEAD, self.width)]
+        self._ahead = [self._compilers.submit(self._kernel, candidate) for candidate in nearest]
 
     def is_compiled(self, candidate: Candidate) -> bool:
         return candidate in self._compiled
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in self._threads, self._compilers:
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def _lay_out(self) -> _Data:
         task, device = self.work.task, self.device

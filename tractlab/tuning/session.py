@@ -1,5 +1,6 @@
 """Tuning by hand: settings measured as they are asked for, and a sweep beside them, both off the calling thread."""
 
+import gc
 import itertools
 import threading
 import time
@@ -51,6 +52,9 @@ class Session:
         self._probes, self._sweeps = ThreadPoolExecutor(1, "tractlab tuner"), ThreadPoolExecutor(1, "tractlab tuner")
         self._latest: dict[ThreadPoolExecutor, Future[None]] = {}
         self._stop = threading.Event()
+        # A full collection halts every thread for longer than a move may take. After this one, Python starts no other
+        # until the heap has grown by a quarter.
+        gc.collect()
 
     @property
     def trial(self) -> Trial | None:
@@ -133,6 +137,8 @@ class Session:
         if candidate is not self.current:
             return
         if candidate not in self.sweep.trials:
+            if self.progress is None:
+                self.sweep.runner.ahead([])  # The last setting's neighbours must not be compiled first.
             self.sweep.measure([candidate])
         if candidate is self.current:
             self.activity = ""
