@@ -7,11 +7,12 @@ from typing import Any
 
 from tractlab.core.errors import DeviceError, OutOfMemoryError
 
-cu: Any
 try:
-    from cuda.bindings import driver as cu
+    from cuda.bindings import driver
 except ImportError:
-    cu = None
+    cu: Any = None
+else:
+    cu = driver
 
 __all__ = ["STREAM", "Context", "Handle", "check", "cu"]
 

@@ -52,7 +52,7 @@ class GpuDevice(Device):
         limits = {name: int(value) for name, value in asdict(driver.limits).items()}
         super().__init__(driver.name, driver.kind, driver.description, driver.version, driver.clock, limits)
         self.driver = driver
-        self._functions: MemoryCache[str, Function] = MemoryCache(_CACHED_FUNCTIONS)
+        self._functions: MemoryCache[Function] = MemoryCache(_CACHED_FUNCTIONS)
 
     def allocate(self, nbytes: int) -> Buffer:
         if nbytes > (most := self.driver.limits.max_buffer_bytes):

@@ -1,7 +1,7 @@
 """Global pools and other large windows with no padding: a team of threads shares each window."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -111,7 +111,7 @@ def _launch(
     pool: Geometry,
     reduction: _Reduction,
     tile: Triple,
-    buffers: dict[str, Operand | Scratch] | dict[str, Operand],
+    buffers: Mapping[str, Operand | Scratch],
     lanes: int,
     run: int,
     parts: int,
