@@ -25,7 +25,8 @@ from benchmarks import gpu_peers, pool_cases
 from benchmarks.pool_cases import Case
 from tractlab.core.view import View
 from tractlab.device.array import from_dlpack
-from tractlab.device.base import Address, Call, Knobs, Request
+from tractlab.device.base import Address, Knobs, Request
+from tractlab.device.calls import program_of
 from tractlab.device.registry import find_device
 from tractlab.measure.timer import SelfTimed, race
 from tractlab.tasks.base import Task
@@ -62,10 +63,9 @@ def theirs(peer: gpu_peers.Peer, inputs: Sequence[Tensor]) -> SelfTimed:
 def ours(task: Task, inputs: Sequence[Tensor], knobs: Knobs | None = None, hide: bool = True) -> SelfTimed:
     device: Any = find_device("cuda")
     kernel = device.compile(task, knobs)
-    scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-    operands = [(from_dlpack(x).address, Address(device.allocate(task.outputs[0].nbytes)), *scratch) for x in inputs]
+    operands = [(from_dlpack(x).address, Address(device.allocate(task.outputs[0].nbytes))) for x in inputs]
     usual, device.driver.overlap = device.driver.overlap, device.driver.overlap and hide
-    program = device.record([Call(kernel, addresses) for addresses in operands])
+    program = program_of(device, kernel, *operands)
     device.driver.overlap = usual
     return timed(program.run, len(inputs), program)
 

@@ -11,7 +11,8 @@ import numpy as np
 from benchmarks import pool_cases
 from tests.gpu.cases import STRATEGIES, case
 from tractlab.core.view import ALIGN
-from tractlab.device.base import Address, Call, Request
+from tractlab.device.base import Address, Request
+from tractlab.device.calls import program_of
 from tractlab.device.gpu.source import kernel_files
 from tractlab.device.registry import find_device
 from tractlab.tasks.examples import examples
@@ -28,8 +29,7 @@ def tight(device, view):
 
 def run(device, kernel):
     operands = [tight(device, view) for view in (*kernel.task.inputs, *kernel.task.outputs)]
-    scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-    device.record([Call(kernel, (*operands, *scratch))]).run()
+    program_of(device, kernel, operands).run()
     device.read(Address(operands[-1].buffer), np.empty(1, np.uint8))
 
 

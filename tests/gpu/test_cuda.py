@@ -8,7 +8,7 @@ import pytest
 import tractlab as tl
 from tractlab.core.errors import ArgumentError, OutOfMemoryError
 from tractlab.device.array import DeviceArray, from_dlpack
-from tractlab.device.base import Address, Call
+from tractlab.device.calls import program_of
 
 SPIN = 200_000_000
 """Clock cycles for which a stream is kept busy: about a tenth of a second."""
@@ -89,8 +89,7 @@ def test_a_tensor_of_more_than_2_to_the_31_elements(torch, cuda, layout):
         for strategy in cuda.space(task)["strategy"]:
             y = torch.full(pool.output_shape(x.shape), torch.nan, dtype=torch.half, device="cuda")
             kernel = cuda.compile(task, {"strategy": strategy})
-            scratch = [Address(cuda.allocate(kernel.scratch))] if kernel.scratch else []
-            cuda.record([Call(kernel, (from_dlpack(x).address, from_dlpack(y).address, *scratch))]).run()
+            program_of(cuda, kernel, (from_dlpack(x).address, from_dlpack(y).address)).run()
             for image in 0, 66, 67, 133:
                 plain, got = (t[image].permute(2, 0, 1) if layout == "NHWC" else t[image] for t in (x, y))
                 whole = task.window.is_global

@@ -12,7 +12,8 @@ from tractlab.core.errors import ArgumentError
 from tractlab.core.layout import Layout
 from tractlab.core.view import Array, View
 from tractlab.device.array import DeviceArray, from_dlpack, is_cuda
-from tractlab.device.base import Address, Buffer, Call, Device, Program, Slot
+from tractlab.device.base import Address, Buffer, Device, Program, Slot
+from tractlab.device.calls import program_of
 from tractlab.device.cpu import results
 from tractlab.device.cpu.threads import checked_threads
 from tractlab.device.registry import find_device
@@ -67,9 +68,7 @@ def _record(device: Device, task: Task, given: dict[str, Any], operands: tuple[A
         from tractlab.device.gpu.standin import record_soon
 
         return record_soon(device, task, given or None, operands)
-    kernel = device.compile(task, given)
-    scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-    return device.record([Call(kernel, (*operands, *scratch))])
+    return program_of(device, device.compile(task, given), operands)
 
 
 def run(task: Task, arrays: Sequence[DeviceArray], settings: Settings = ()) -> None:

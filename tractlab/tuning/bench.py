@@ -14,6 +14,7 @@ from tractlab.core.errors import ArgumentError, CompileError, UnsupportedError
 from tractlab.core.view import ALIGN, View
 from tractlab.device.base import Address, Device, Kernel
 from tractlab.device.cache import MemoryCache
+from tractlab.device.calls import program_of
 from tractlab.device.check import Problem, place
 from tractlab.device.cpu.target import cores
 from tractlab.device.gpu.device import GpuDevice
@@ -23,7 +24,7 @@ from tractlab.tasks.base import Task
 from tractlab.tasks.copy import Copy
 from tractlab.tuning.compilers import precompile
 from tractlab.tuning.edits import pointed, sources
-from tractlab.tuning.problem import Memory, call_of, few_images, with_traps
+from tractlab.tuning.problem import Memory, few_images, with_traps
 from tractlab.tuning.verify import Verifier, differ_kernel
 from tractlab.tuning.work import COPY, Candidate, Trial, Work
 
@@ -156,7 +157,7 @@ class Bench:
     def _timer(self, candidate: Candidate) -> Callable[[], float]:
         data = self.ready.result()
         sets = data.copy_sets if candidate == COPY else data.sets
-        program = call_of(self.device, self._kernel(candidate), sets)
+        program = program_of(self.device, self._kernel(candidate), *sets)
         return lambda: program.time() / len(sets)
 
     def _screen(self, candidate: Candidate, best: float) -> Trial:

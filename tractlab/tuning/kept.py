@@ -1,7 +1,6 @@
 """What has been kept: list it, open it, export it, clear it."""
 
 import csv
-import math
 import operator
 from collections.abc import Iterator
 from os import PathLike
@@ -14,15 +13,10 @@ from tractlab.device import store
 from tractlab.device.store import Entry, StoreError
 from tractlab.measure.result import Result
 from tractlab.runtime.operands import forget_calls
-from tractlab.tuning.result import Tuning
+from tractlab.tuning.result import TIME_COLUMNS, Tuning, times_us
 from tractlab.tuning.work import About, knobs_text
 
-_YARDSTICKS = ("default", "tract", "copy")
-_COLUMNS = [
-    *("device", "hardware", *About._fields, "knobs", "time_us"),
-    *(f"{name}_us" for name in _YARDSTICKS),
-    *("kept_at", "driver", "source"),
-]
+_COLUMNS = ["device", "hardware", *About._fields, "knobs", *TIME_COLUMNS, "kept_at", "driver", "source"]
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -39,10 +33,10 @@ class Tunings(Result):
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, row: int) -> Tuning:
+        entry = self._entry(row)
         try:
-            return Tuning.from_entry(self._entry(row))
+            return Tuning.from_entry(entry)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            self._entry(row)
             raise StoreError(f"row {row} of {self.path} is damaged ({error!r}); remove it with .clear({row})") from None
 
     def table(self) -> pd.DataFrame:
@@ -82,11 +76,10 @@ class Tunings(Result):
         try:
             tuning = self[row]
         except StoreError:
-            facts: list[object] = ["", "damaged", "", "", "", "", *[math.nan] * 4]
+            facts: list[object] = ["", "damaged", "", "", "", "", *times_us(None)]
         else:
             assert tuning.best
-            trials = [tuning.best, *map(tuning.yardsticks.get, _YARDSTICKS)]
-            facts = [*tuning.about, knobs_text(tuning.best.knobs), *(t.time_us if t else math.nan for t in trials)]
+            facts = [*tuning.about, knobs_text(tuning.best.knobs), *times_us(tuning)]
         return [key.device, key.hardware, *facts, entry.kept_at, key.driver, key.source]
 
     def _headline(self) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tractlab.core.text import dims
@@ -21,7 +20,7 @@ from tractlab.runtime.steps import Step
 from tractlab.tasks.base import Task
 from tractlab.tasks.conv import Convolution
 from tractlab.tasks.pool import Pooling
-from tractlab.tuning.result import Tuning, keep, keep_or_warn
+from tractlab.tuning.result import TIME_COLUMNS, Tuning, keep, keep_or_warn, times_us
 from tractlab.tuning.space import Space
 from tractlab.tuning.work import About, Work, knobs_text
 
@@ -77,19 +76,17 @@ class ModelTuning(Result):
 
     def table(self) -> pd.DataFrame:
         """Per distinct kernel, the slowest first: its winner beside the yardsticks, and what that saves in a run."""
-        yardsticks = ("default", "tract", "copy")
         rows = []
         for kernel in self.kernels:
             tuning, about = kernel.tuning, kernel.work.about
             best = tuning.best if tuning else None
-            trials = [best, *(tuning.yardsticks.get(name) if tuning else None for name in yardsticks)]
-            time_us, default_us, *others = (trial.time_us if trial else np.nan for trial in trials)
+            time_us, default_us, *others = times_us(tuning)
             verdict = tuning.yardsticks["default"].verdict if tuning and tuning.improves else None
             status = "not reached" if verdict is None else "tie" if verdict in ("best", "tie") else "faster"
             figures = time_us, default_us, *others, (default_us - time_us) * kernel.calls
             place = tuple(kernel.nodes), about.work, about.shape, kernel.device.name, kernel.calls
             rows.append((*place, *figures, status, knobs_text(best.knobs) if best else ""))
-        times = ["time_us", *(f"{name}_us" for name in yardsticks), "saved_us"]
+        times = [*TIME_COLUMNS, "saved_us"]
         return pd.DataFrame(rows, columns=["nodes", "work", "shape", "device", "calls", *times, "status", "knobs"])
 
     def _preview(self) -> pd.DataFrame:

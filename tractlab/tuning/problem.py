@@ -1,13 +1,12 @@
 """Data for a task, laid out with poison around it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tractlab.core.view import Array, View
-from tractlab.device.base import Address, Call, Device, Kernel, Program
+from tractlab.device.base import Address, Device
 from tractlab.device.check import Problem, poisoned
 from tractlab.tasks.base import Task
 from tractlab.tasks.conv import Convolution
@@ -71,9 +70,3 @@ def with_traps(problem: Problem) -> Problem:
     for special in _SPECIALS[: x.shape[0] * x.shape[1] // 4]:
         x[tuple(rng.integers(x.shape))] = special
     return Problem.of(problem.task, [x])
-
-
-def call_of(device: Device, kernel: Kernel, operands: Sequence[Sequence[Address]]) -> Program:
-    """One call on each set of operands, in a row."""
-    scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-    return device.record([Call(kernel, (*addresses, *scratch)) for addresses in operands])

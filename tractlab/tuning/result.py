@@ -25,6 +25,7 @@ YARDSTICKS = {
     "built-in": "built-in source",
     "copy": "copy floor",
 }
+TIME_COLUMNS = ("time_us", "default_us", "tract_us", "copy_us")
 _ENDINGS = {"stopped": ", stopped early", "out of time": ", when the budget ran out"}
 
 
@@ -139,6 +140,13 @@ class Tuning(Result):
 
     def _repr_html_(self) -> str:
         return super()._repr_html_().replace("<p>", '<p style="white-space:pre-wrap">', 1)
+
+
+def times_us(tuning: Tuning | None) -> list[float]:
+    """The cells under `TIME_COLUMNS`, with NaN for what was not measured."""
+    trials = {"time": tuning.best, **tuning.yardsticks} if tuning else {}
+    found = (trials.get(column.removesuffix("_us")) for column in TIME_COLUMNS)
+    return [trial.time_us if trial else math.nan for trial in found]
 
 
 def keep(tunings: Sequence[Tuning]) -> None:

@@ -9,7 +9,7 @@ from tractlab.core.errors import ArgumentError, UnsupportedError
 from tractlab.device.base import Device, Knobs
 from tractlab.device.gpu.device import GpuDevice
 from tractlab.device.gpu.knobs import as_threadgroup, threadgroup_fault
-from tractlab.device.gpu.launch import Triple, halvings, power_of_two
+from tractlab.device.gpu.launch import Triple, ceil_div, halvings, power_of_two
 from tractlab.device.gpu.tiles import SIMD
 from tractlab.tasks.pool import Pooling
 from tractlab.tuning.edits import sources
@@ -145,7 +145,7 @@ def named(strategy: str | None) -> Knobs:
 
 def sides(size: int, most: int) -> list[int]:
     """A tile's lengths along an axis of the grid: powers of two, the whole axis and half of it."""
-    return sorted(side for side in {*halvings(power_of_two(size)), size, -(-size // 2)} if side <= most)
+    return sorted(side for side in {*halvings(power_of_two(size)), size, ceil_div(size, 2)} if side <= most)
 
 
 def distance(a: Any, b: Any) -> float:

@@ -69,10 +69,8 @@ def tune(
     """
     is_model = isinstance(subject, Network)
     usual = MODEL_BUDGET if is_model else EXHAUSTIVE_BUDGET if exhaustive else POOL_BUDGET
-    budget, timeout = (
-        checked_seconds("budget", usual if budget is None else budget),
-        checked_seconds("timeout", timeout),
-    )
+    budget = checked_seconds("budget", usual if budget is None else budget)
+    timeout = checked_seconds("timeout", timeout)
     cluster = None if executor is None else Cluster.of(executor)
     find = cluster.device if cluster else find_device
 

@@ -11,12 +11,13 @@ import numpy as np
 from tractlab.core.match import TOLERANCE
 from tractlab.core.view import Array, View
 from tractlab.device.base import Address, Device, Kernel
+from tractlab.device.calls import program_of
 from tractlab.device.check import POISON, Problem, place
 from tractlab.device.gpu.device import GpuDevice, GpuKernel, Stage
 from tractlab.device.gpu.launch import Launch, Operand
 from tractlab.device.gpu.source import assemble
 from tractlab.tasks.base import Task
-from tractlab.tuning.problem import Memory, call_of
+from tractlab.tuning.problem import Memory
 
 _DIFFER_THREADS = 64
 _CHUNK = 1 << 16
@@ -69,7 +70,7 @@ class _Output:
             self.flag = place(device, differ.task.outputs[1], np.zeros(1, np.uint32))
             allowed = place(device, differ.task.inputs[1], np.array(self.allowed))
             operands = Address(memory.upload(device).buffer), allowed, Address(self.address.buffer), self.flag
-            self.differ = call_of(device, differ, [operands])
+            self.differ = program_of(device, differ, operands)
         else:
             self.found = np.empty_like(memory.data)
 
@@ -107,7 +108,7 @@ class Verifier:
         self._problem = Problem(task, [m.array for m in inputs], few.weights, [m.array for m, _ in outputs])
 
     def fault(self, kernel: Kernel) -> str | None:
-        call_of(self._device, kernel, [self._operands]).run()
+        program_of(self._device, kernel, self._operands).run()
         # Every output is looked at, since that also poisons it again.
         if sum(not output.is_right() for output in self._outputs):
             return self._problem.fault(self._device, kernel) or "its answer differs from run to run"

@@ -34,12 +34,9 @@ def bars_scene(tuning: Tuning, current: Trial | None) -> Scene:
     """Bandwidth, so the longest bar is the best, and the copy floor is the length to reach."""
     rows = [("this setting", current, "blue")]
     rows += [("best so far", tuning.best, "green")] * bool(tuning.ending)
-    for name, words in YARDSTICKS.items():
-        rows += (
-            [("kept" if name == "kept" else words, tuning.yardsticks[name], "muted")]
-            if name in tuning.yardsticks
-            else []
-        )
+    for name, words in (YARDSTICKS | {"kept": "kept"}).items():
+        if name in tuning.yardsticks:
+            rows.append((words, tuning.yardsticks[name], "muted"))
     fastest = min((trial.seconds for _, trial, _ in rows if trial), default=1)
     scene, left, room = Scene(_WIDTH, 21 * max(4, len(rows))), 106, _WIDTH - 106 - 138
     for row, (words, trial, color) in enumerate(rows):

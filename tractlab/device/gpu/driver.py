@@ -10,6 +10,9 @@ from tractlab.device.base import Address, Buffer, Program
 ENTRY_POINT = "entry"
 """The name of the one kernel function in every source."""
 
+AMPERE = 80
+"""The first `cuda_arch` with asynchronous copies, maxima of halves and the instructions of kernels/nn/matrix.h."""
+
 Function = Any
 """A driver's own compiled entry point, freed when dropped."""
 

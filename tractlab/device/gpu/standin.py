@@ -4,7 +4,8 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from tractlab.device.base import Address, Buffer, Call, Device, Knobs, Program
+from tractlab.device.base import Address, Buffer, Device, Knobs, Program
+from tractlab.device.calls import program_of
 from tractlab.tasks.base import Task
 from tractlab.tasks.pool import Pooling
 
@@ -19,9 +20,7 @@ def record_soon(device: Device, task: Task, given: Knobs | None, operands: Seque
     """A program of one call, with its scratch. Knobs that were asked for are always the ones that run."""
 
     def record(knobs: Knobs) -> Program:
-        kernel = device.build(task, knobs)
-        scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-        return device.record([Call(kernel, (*operands, *scratch))])
+        return program_of(device, device.build(task, knobs), operands)
 
     def start(knobs: Knobs) -> Future[Program]:
         future: Future[Program] = Future()

@@ -37,7 +37,7 @@ _REDUCTIONS = {
 
 
 def same(call: Call, op: str) -> str:
-    return call.activated(call.emit(op, *map(call.x, range(len(call.operator.inputs)))))
+    return call.activated(call.emit(op, *call.xs()))
 
 
 def squared_difference(call: Call) -> str:

@@ -77,6 +77,13 @@ class Call:
             return tensor.name
         return self._derive(tensor.name, "real", lambda name: self._real(tensor, quantization, name))
 
+    def xs(self) -> list[str]:
+        return [self.x(index) for index in range(len(self.operator.inputs))]
+
+    def optional(self, index: int) -> list[str]:
+        """An input's values, or nothing if it is left out."""
+        return [self.x(index)] if self.has(index) else []
+
     def ints(self, index: int) -> list[int]:
         """An operand that has to be constant."""
         if (value := self.draft.constants.get(self.tensor(index).name)) is None:

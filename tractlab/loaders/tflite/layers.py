@@ -22,7 +22,7 @@ def _sliding(call: Call) -> dict[str, Any]:
 
 def _convolve(call: Call, weights: str, groups: int) -> str:
     dilations = call.option("DilationHFactor", 1), call.option("DilationWFactor", 1)
-    bias = [call.x(2)] if call.has(2) else []
+    bias = call.optional(2)
     sliding = _sliding(call)
     if sliding == {"strides": (1, 1), "auto_pad": "SAME_UPPER"} and dilations != (1, 1):
         # ONNX Runtime refuses to pad a dilated kernel itself.
@@ -52,7 +52,7 @@ def transpose_conv(call: Call) -> str:
         before.append(max(0, (-(-out // stride) - 1) * stride + kernel - out) // 2 if same else 0)
         after.append(max(0, full - before[-1] - out))
         extra.append(max(0, before[-1] + out - full))
-    weights, bias = call.permuted(call.x(1), (3, 0, 1, 2)), [call.x(3)] if call.has(3) else []
+    weights, bias = call.permuted(call.x(1), (3, 0, 1, 2)), call.optional(3)
     geometry = {"strides": strides, "pads": (*before, *after), "output_padding": tuple(extra)}
     return call.nhwc(call.activated(call.emit("ConvTranspose", call.nchw(2), weights, *bias, **geometry)))
 
@@ -60,7 +60,7 @@ def transpose_conv(call: Call) -> str:
 def fully_connected(call: Call) -> str:
     if call.option("WeightsFormat"):
         raise UnsupportedError("shuffled weights")
-    x, depth, bias = call.x(), call.tensor(1).shape[1], [call.x(2)] if call.has(2) else []
+    x, depth, bias = call.x(), call.tensor(1).shape[1], call.optional(2)
     if call.option("KeepNumDims") and call.rank() != 2:
         y = call.emit("MatMul", x, call.permuted(call.x(1), (1, 0)))
         return call.activated(call.emit("Add", y, *bias) if bias else y)

@@ -12,10 +12,6 @@ from tractlab.loaders.tflite.call import Call, Rule, Value, longs
 _END = 2**62
 
 
-def _inputs(call: Call) -> list[str]:
-    return [call.x(index) for index in range(len(call.operator.inputs))]
-
-
 def reshape(call: Call) -> str:
     given = call.has(1) and call.rank(1) == 1
     # Old converters spell a scalar's shape [0].
@@ -32,12 +28,12 @@ def squeeze(call: Call) -> str:
 
 
 def concatenation(call: Call) -> str:
-    return call.activated(call.emit("Concat", *_inputs(call), axis=call.option("Axis")))
+    return call.activated(call.emit("Concat", *call.xs(), axis=call.option("Axis")))
 
 
 def pack(call: Call) -> str:
     axis = call.option("Axis")
-    return call.emit("Concat", *(call.emit("Unsqueeze", x, longs([axis])) for x in _inputs(call)), axis=axis)
+    return call.emit("Concat", *(call.emit("Unsqueeze", x, longs([axis])) for x in call.xs()), axis=axis)
 
 
 def unpack(call: Call) -> list[str]:
@@ -211,6 +207,6 @@ RULES: dict[str, Rule] = {
     "MIRROR_PAD": mirror_pad,
     "SPACE_TO_BATCH_ND": space_to_batch,
     "SHAPE": shape,
-    "RANGE": lambda call: call.emit("Range", *_inputs(call)),
+    "RANGE": lambda call: call.emit("Range", *call.xs()),
     "GATHER_ND": lambda call: call.emit("GatherND", call.x(), call.cast(call.x(1), np.int64)),
 }

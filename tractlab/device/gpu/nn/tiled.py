@@ -8,10 +8,11 @@ import numpy as np
 from tractlab.core.view import ALIGN, View
 from tractlab.core.window import Window
 from tractlab.device.base import Knobs
-from tractlab.device.gpu.driver import Limits
+from tractlab.device.gpu.driver import AMPERE, Limits
 from tractlab.device.gpu.launch import Define, Launch, Operand, Scratch, Shared, ceil_div, widest_vector
 from tractlab.device.gpu.nn.emit import Bound, Output, layout, part_of, real_type
-from tractlab.device.gpu.nn.tiling import AMPERE, Sizes, Tiling
+from tractlab.device.gpu.nn.tiling import Sizes, Tiling
+from tractlab.device.gpu.source import NARROW_REACH
 
 _FINISH_THREADS = 128
 _CACHE_SHARE = 96 * 1024
@@ -126,4 +127,4 @@ def _across(vectors: int, threads: int) -> int:
 
 def wide_offsets(*views: View) -> dict[str, Define]:
     """Weights, or windows far out in the padding, can need 64-bit offsets where none of the task's own views do."""
-    return {"WIDE": True} if any(len(view.reach) >= 2**30 for view in views) else {}
+    return {"WIDE": True} if any(len(view.reach) >= NARROW_REACH for view in views) else {}

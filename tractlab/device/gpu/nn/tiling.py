@@ -8,11 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tractlab.device.base import Knobs
-from tractlab.device.gpu.driver import Limits
+from tractlab.device.gpu.driver import AMPERE, Limits
 from tractlab.device.gpu.launch import Space, ceil_div
-
-AMPERE = 80
-"""The first CUDA architecture with asynchronous copies and the matrix instructions of kernels/nn/matrix.h."""
 
 _REGISTERS = 65536
 """Of one compute unit, which has four schedulers with a quarter each."""

@@ -10,7 +10,7 @@ from tractlab.core.errors import ArgumentError
 from tractlab.core.view import View
 from tractlab.core.window import Axis
 from tractlab.device.base import Knobs
-from tractlab.device.gpu.driver import Limits
+from tractlab.device.gpu.driver import AMPERE, Limits
 from tractlab.device.gpu.launch import Define, Launch, Operand, Space, Triple, ceil_div, widest_vector
 from tractlab.device.gpu.source import NARROW_REACH
 from tractlab.tasks.pool import Pooling
@@ -83,7 +83,7 @@ class Geometry:
 
     def packed(self, lanes: int) -> tuple[Self, int]:
         """Where the device compares halves unconverted: the pool on their bits, two channels a word if it can be."""
-        if self.task.kind != "max" or self.x.dtype != np.float16 or self.indices or self.limits.cuda_arch < 80:
+        if self.task.kind != "max" or self.x.dtype != np.float16 or self.indices or self.limits.cuda_arch < AMPERE:
             return self, lanes
         count = min(2, lanes)
 
