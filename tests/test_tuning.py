@@ -149,6 +149,17 @@ def test_a_winner_that_is_slower_than_the_default_is_not_kept():
     assert len(tl.tunings()) == 0
 
 
+@pytest.mark.parametrize("loss, kept", [(1.05, True), (30, False)])
+def test_a_stalled_round_excuses_only_a_small_loss(loss, kept):
+    device = GpuDevice(PaperGpu())
+    space = Space(pool_work(POOL, SHAPE, "float32", "", device, None, None), device, {"strategy": "direct"})
+    sweep, chosen = Sweep(space, Modelled(lambda knobs: 1)), space.complete({"strategy": "direct"})
+    sweep.measure([space.default, chosen])
+    sweep.finals = {space.default: Timing((1, 1, 1, 1, 1, 99)), chosen: Timing((loss,) * 6)}
+    tuning = sweep.result()
+    assert tuning.yardsticks["default"].verdict == "tie" and tuning.improves == kept
+
+
 @pytest.mark.parametrize(
     "pool, dtype", [(replace(POOL, indices=True), "float16"), (POOL, "uint8"), (tl.Pool("avg", 2), "float64")]
 )

@@ -20,7 +20,7 @@ from tractlab.runtime.steps import Step
 from tractlab.tasks.base import Task
 from tractlab.tasks.conv import Convolution
 from tractlab.tasks.pool import Pooling
-from tractlab.tuning.result import TIME_COLUMNS, Tuning, keep, keep_or_warn, times_us
+from tractlab.tuning.result import TIME_COLUMNS, Tuning, keep, keep_or_warn, no_slower, times_us
 from tractlab.tuning.space import Space
 from tractlab.tuning.work import About, Work, knobs_text
 
@@ -138,7 +138,7 @@ def tune_model(
     times = race({plan: partial(plan.run, values) for plan in (untuned, tuned)}, min(1, budget / 8))
     result = ModelTuning(model.graph.name, kernels, times[untuned], times[tuned], time.perf_counter() - start, stopped)
     # A kernel that wins alone can lose among the others, which share the cache and the device with it.
-    if keeping and result.tunings and (result.speedup >= 1 or result.before.ties(result.after)):
+    if keeping and result.tunings and no_slower(1, result.speedup, result.before.ties(result.after)):
         return replace(result, kept=keep_or_warn(result.keep))
     return result
 

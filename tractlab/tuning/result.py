@@ -26,6 +26,7 @@ YARDSTICKS = {
     "copy": "copy floor",
 }
 TIME_COLUMNS = ("time_us", "default_us", "tract_us", "copy_us")
+_WIDEST_TIE = 1.1
 _ENDINGS = {"stopped": ", stopped early", "out of time": ", when the budget ran out"}
 
 
@@ -56,7 +57,7 @@ class Tuning(Result):
         """Whether keeping the best makes no call slower. Only a restricted space can rule out all that would."""
         rivals = [trial for name, trial in self.yardsticks.items() if name in ("default", "kept")]
         best = self.best
-        return bool(best and rivals and all(r.verdict == "tie" or r.seconds >= best.seconds for r in rivals))
+        return bool(best and rivals and all(no_slower(best.seconds, r.seconds, r.verdict == "tie") for r in rivals))
 
     def table(self) -> pd.DataFrame:
         """Per candidate, the best first: its knobs, its time with a 95% interval, and its status."""
@@ -140,6 +141,11 @@ class Tuning(Result):
 
     def _repr_html_(self) -> str:
         return super()._repr_html_().replace("<p>", '<p style="white-space:pre-wrap">', 1)
+
+
+def no_slower(seconds: float, rival: float, tie: bool) -> bool:
+    """One stalled round makes a tie of any short race, so a tie excuses only a small loss."""
+    return seconds <= rival * (_WIDEST_TIE if tie else 1)
 
 
 def times_us(tuning: Tuning | None) -> list[float]:
