@@ -16,7 +16,7 @@ from tractlab.device.base import Request
 from tractlab.device.registry import find_device
 from tractlab.measure.peers import model_bytes, model_runner
 from tractlab.measure.timer import clock
-from tractlab.runtime.inputs import seeded
+from tractlab.runtime.seeded import seeded
 from tractlab.tuning.bench import Bench, copy_of
 from tractlab.tuning.work import COPY, Candidate, Work, pool_task
 

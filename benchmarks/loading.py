@@ -27,7 +27,7 @@ from tests.onnx_text import on_onnxruntime, parsed
 from tests.real_models import open_model
 from tractlab.measure.peers import model_runner
 from tractlab.measure.timer import race
-from tractlab.runtime.inputs import seeded
+from tractlab.runtime.seeded import seeded
 
 THREADS = int(os.environ.get("THREADS", "2"))
 

@@ -22,7 +22,7 @@ from onnx import numpy_helper
 
 import tractlab as tl
 from tests.onnx_text import parsed
-from tractlab.runtime.inputs import seeded
+from tractlab.runtime.seeded import seeded
 
 MEMORY_BYTES = 3 << 30
 SECONDS = 20

@@ -17,7 +17,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import tractlab as tl
-from tractlab.device.library import onnx_runtime
+from tractlab.device.ort import onnx_runtime
 from tractlab.ops.registry import RULES
 
 PAGE = Path(__file__).parents[1] / "docs/ops.md"

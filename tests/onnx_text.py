@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tractlab.device.library import onnx_runtime
+from tractlab.device.ort import onnx_runtime
 
 
 def parsed(text, opset=17, **weights):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tractlab import testing
-from tractlab.device.library import onnx_runtime
+from tractlab.device.ort import onnx_runtime
 from tractlab.model import load
 
 

@@ -6,7 +6,8 @@ import pytest
 from tests.onnx_text import parsed
 from tractlab.core.errors import ArgumentError
 from tractlab.loaders import read
-from tractlab.runtime.inputs import gather, seeded
+from tractlab.runtime.inputs import gather
+from tractlab.runtime.seeded import seeded
 
 
 def taking(signature):

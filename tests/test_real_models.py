@@ -14,7 +14,7 @@ from tractlab.core.match import mismatch
 from tractlab.loaders.tflite.file import parse
 from tractlab.ops.proto import model_proto
 from tractlab.ops.registry import is_pool
-from tractlab.runtime.inputs import seeded
+from tractlab.runtime.seeded import seeded
 
 SMALL = ("mnist.onnx", "tract_qtdnn.onnx", "ultraface_rfb320.onnx", "yunet_n_dynamic.onnx")
 SKELETONS = ("resnet18.skeleton", "inception_v3.skeleton", "inception_v3_nhwc_transposes.skeleton")

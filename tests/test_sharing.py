@@ -17,8 +17,8 @@ TAIL = (
 @pytest.mark.parametrize("head", ["p = Cos(x)", "c = Cos(x) p = MaxPool<kernel_shape = [2]>(c)"])
 def test_new_sizes_open_no_new_sessions(head, monkeypatch):
     model = parsed(f"g (float[1, 2, T] x) => (y) {{ {head} {TAIL} }}", two=[2], three=[3], rest=[-1])
-    plan, opened, open_session = tl.load(model).compile(device="cpu"), [], library._on_runtime
-    monkeypatch.setattr(library, "_on_runtime", lambda *arguments: opened.append(size) or open_session(*arguments))
+    plan, opened, open_session = tl.load(model).compile(device="cpu"), [], library.on_runtime
+    monkeypatch.setattr(library, "on_runtime", lambda *arguments: opened.append(size) or open_session(*arguments))
     for size in (5, 9, 3, 5, 4):
         inputs = {"x": np.random.default_rng(size).standard_normal((1, 2, size), np.float32)}
         assert mismatch(plan.run(inputs)["y"], *on_onnxruntime(model, inputs)) is None

@@ -11,7 +11,7 @@ from tests.tflite_models import Op, T, build, const, litert, shaped
 from tractlab.core.match import mismatch
 from tractlab.device.library import blocked
 from tractlab.loaders.tflite.translate import RULES
-from tractlab.runtime.inputs import seeded
+from tractlab.runtime.seeded import seeded
 
 REFERENCE_IS_WRONG = ("LOCAL_RESPONSE_NORMALIZATION", "RESIZE_BILINEAR")
 """Here LiteRT's reference kernels differ from its optimised ones, which follow TensorFlow's definition."""

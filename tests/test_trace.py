@@ -10,7 +10,7 @@ import pytest
 
 import tractlab as tl
 from tests.explored import block, blocked, normal, tall
-from tractlab.device.library import onnx_runtime
+from tractlab.device.ort import onnx_runtime
 from tractlab.measure import stretches
 from tractlab.measure.peers import model_bytes
 from tractlab.runtime.plan import Plan

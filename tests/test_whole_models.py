@@ -9,7 +9,7 @@ import tractlab as tl
 from tests.real_models import LIGHT, light, open_model
 from tests.runtime_oracle import expected
 from tractlab.device.registry import find_device
-from tractlab.runtime.inputs import seeded
+from tractlab.runtime.seeded import seeded
 
 FILES = (
     "inception_v3.skeleton",

@@ -9,7 +9,8 @@ import numpy as np
 
 from tractlab.core.match import mismatch
 from tractlab.core.view import ALIGN, Array, View
-from tractlab.device.base import Address, Call, Device, Kernel, Knobs
+from tractlab.device.base import Address, Device, Kernel, Knobs
+from tractlab.device.calls import program_of
 from tractlab.tasks.base import Task
 
 POISON = 0xFF
@@ -41,8 +42,7 @@ class Problem:
         """What is wrong with the kernel's answer, if anything."""
         operands = [place(device, view, array) for view, array in zip(self.task.inputs, self.inputs)]
         outputs = [place(device, view) for view in self.task.outputs]
-        scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-        device.record([Call(kernel, (*operands, *outputs, *scratch))]).run()
+        program_of(device, kernel, (*operands, *outputs)).run()
         for view, address, expected in zip(self.task.outputs, outputs, self.expected):
             memory, offset = poisoned(view)
             device.read(Address(address.buffer), memory)

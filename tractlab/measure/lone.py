@@ -6,7 +6,8 @@ import numpy as np
 
 from tractlab.core.view import View, channels_last
 from tractlab.core.window import Window
-from tractlab.device.base import Address, Call, Device
+from tractlab.device.base import Device
+from tractlab.device.calls import program_of
 from tractlab.device.check import place
 from tractlab.measure.timer import SelfTimed, clock
 from tractlab.tasks.base import Task
@@ -24,8 +25,7 @@ def contender(device: Device, task: Task, threads: int | None = None) -> SelfTim
     kernel = device.compile(task, {"threads": threads} if threads else {}, weights)
     inputs = (place(device, view, rng.integers(0, 100, view.shape, np.uint8)) for view in task.inputs)
     operands = (*inputs, *(place(device, view) for view in task.outputs))
-    scratch = [Address(device.allocate(kernel.scratch))] if kernel.scratch else []
-    return SelfTimed(device.record([Call(kernel, (*operands, *scratch))]).time)
+    return SelfTimed(program_of(device, kernel, operands).time)
 
 
 @cache

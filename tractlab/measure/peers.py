@@ -21,7 +21,7 @@ from tractlab.core.errors import ArgumentError, DeviceError, TractlabError, Unsu
 from tractlab.core.graph import Graph
 from tractlab.core.text import size_text
 from tractlab.core.view import Array
-from tractlab.device.library import onnx_runtime
+from tractlab.device.ort import onnx_runtime
 from tractlab.measure.peer_pools import pool_model, torch_pool
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.ops.proto import model_proto

@@ -24,10 +24,10 @@ from tractlab.ops.registry import flops, is_pool
 from tractlab.passes.bind import bind
 from tractlab.passes.pipeline import Choice
 from tractlab.passes.sizes import Shapes, input_types
-from tractlab.runtime.inputs import seeded
 from tractlab.runtime.options import Options
 from tractlab.runtime.plan import Plan
 from tractlab.runtime.pooling import Pool
+from tractlab.runtime.seeded import seeded
 
 if TYPE_CHECKING:
     import pandas as pd

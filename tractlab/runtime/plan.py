@@ -10,10 +10,11 @@ from tractlab.core.graph import Graph
 from tractlab.core.text import card, frame, size_text
 from tractlab.runtime.compiler import Compiler, unfolded
 from tractlab.runtime.execution import Executed
-from tractlab.runtime.inputs import gather, seeded
+from tractlab.runtime.inputs import gather
 from tractlab.runtime.operands import hand_back, receive
 from tractlab.runtime.options import Options
 from tractlab.runtime.schedule import Schedule
+from tractlab.runtime.seeded import seeded
 from tractlab.runtime.steps import Step
 
 if TYPE_CHECKING:
