@@ -18,10 +18,10 @@ Runner = Callable[[dict[str, Any]], Sequence[Any]]
 
 
 class Library:
-    """A graph made ready to run as one step. Threads may share it."""
+    """A graph made ready to run as one step. Threads may share it. `alone` says that it is all of its plan."""
 
-    def __init__(self, graph: Graph, threads: int | None = None) -> None:
-        self.graph, self._threads = graph, threads
+    def __init__(self, graph: Graph, threads: int | None = None, alone: bool = False) -> None:
+        self.graph, self._threads, self._alone = graph, threads, alone
         self.engine = "onnxruntime"
         self._runner: Runner | None = None
         self._shapes = [
@@ -58,7 +58,7 @@ class Library:
             # Some of ONNX Runtime's own rewrites make graphs that it then refuses.
             for optimised in (True, False):
                 try:
-                    return on_runtime(graph, self._threads, optimised)
+                    return on_runtime(graph, self._threads, optimised, self._alone)
                 except Exception as error:
                     refusal = error
         try:

@@ -54,13 +54,15 @@ def _is_small(graph: Graph) -> bool:
     )
 
 
-def on_runtime(graph: Graph, threads: int | None, optimised: bool) -> "_Session":
+def on_runtime(graph: Graph, threads: int | None, optimised: bool, alone: bool) -> "_Session":
     ort = onnx_runtime()
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1 if _is_small(graph) else threads or 0
-    # Threads that spin after a run slow our kernels, and threads that sleep within one slow a transformer.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Threads that spin after a run slow our kernels, and threads that sleep within one slow a transformer. Waking them
+    # for each run can triple its time, so a session with no kernels beside it keeps ONNX Runtime's own setting.
+    if not alone:
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if graph.metadata.get("format") == "TFLite":

@@ -128,7 +128,8 @@ class Compiler:
             return Control(graph, lambda body: Compiler(body, self.options, (), self.depth + 1))
         if node.op == "Reference":
             return _Reference(graph)
-        return Library(graph, self.options.threads) if first else self._sessions.runner(graph)
+        alone = not self.depth and {*node.inputs} <= {*self.graph.inputs} and self.graph.results <= {*node.outputs}
+        return Library(graph, self.options.threads, alone) if first else self._sessions.runner(graph)
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         """The outputs for inputs that are already right, both in the graph's order."""
