@@ -71,8 +71,9 @@ class Isolated:
             raise ChildProcessError(str(error).partition(";")[0]) from None
 
     def _start(self) -> Child:
-        self._child = child = Child(__name__)
+        child = Child(__name__)
         child.send(self.work)
+        self._child = child  # Only now may `ahead`, on another thread, send to it.
         try:
             if self._closed:
                 raise ChildProcessError("the tuner was closed")

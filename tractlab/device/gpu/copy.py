@@ -8,7 +8,7 @@ import numpy as np
 from tractlab.core.view import View, merge_axes
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.driver import Limits
-from tractlab.device.gpu.knobs import choose, flat_threadgroups
+from tractlab.device.gpu.knobs import choose, flat_threadgroups, given_or_flat
 from tractlab.device.gpu.launch import (
     Define,
     Family,
@@ -54,7 +54,7 @@ def _space(task: Copy, strategy: str | None, limits: Limits) -> Space:
 def _knobs(task: Copy, given: Knobs, limits: Limits) -> Knobs:
     strategies = _space(task, None, limits)["strategy"]
     strategy = choose(given, "strategy", strategies, strategies[0])
-    knobs = {"strategy": strategy, "threadgroup": given.get("threadgroup", (min(256, limits.max_threads), 1, 1))}
+    knobs = {"strategy": strategy, "threadgroup": given_or_flat(given, 256, limits)}
     if strategy == "transpose":
         return knobs
     vectors = _space(task, strategy, limits)["vector"]

@@ -47,5 +47,11 @@ def threadgroup_fault(threadgroup: Triple, limits: Limits) -> str | None:
     return None
 
 
+def given_or_flat(given: Knobs, threads: int, limits: Limits) -> Triple:
+    """The given threadgroup, or else a row of `threads`, or of as many as the device allows."""
+    threadgroup: Triple = given.get("threadgroup", (min(threads, limits.max_threads), 1, 1))
+    return threadgroup
+
+
 def flat_threadgroups(limits: Limits) -> list[Triple]:
     return [(threads, 1, 1) for threads in (32, 64, 128, 256, 512, 1024) if threads <= limits.max_threads]

@@ -10,7 +10,7 @@ import numpy as np
 from tractlab.core.view import View, merge_axes
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.driver import Limits
-from tractlab.device.gpu.knobs import choose, flat_threadgroups
+from tractlab.device.gpu.knobs import choose, flat_threadgroups, given_or_flat
 from tractlab.device.gpu.launch import Define, Operand, Scratch, Space, Table, Triple, halvings, widest_vector
 from tractlab.tasks.formula import IDENTITY, Formula
 
@@ -83,7 +83,7 @@ def flat_space(widest: int, limits: Limits) -> Space:
 def flat_knobs(space: Space, given: Knobs, limits: Limits) -> Knobs:
     return {
         "strategy": choose(given, "strategy", space["strategy"], "direct"),
-        "threadgroup": given.get("threadgroup", (min(128, limits.max_threads), 1, 1)),
+        "threadgroup": given_or_flat(given, 128, limits),
         "vector": choose(given, "vector", space["vector"], space["vector"][-1]),
     }
 

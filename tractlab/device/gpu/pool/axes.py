@@ -7,7 +7,7 @@ from dataclasses import replace
 from tractlab.core.view import View, channels_last
 from tractlab.core.window import Axis, Window
 from tractlab.device.base import Knobs
-from tractlab.device.gpu.knobs import flat_threadgroups
+from tractlab.device.gpu.knobs import flat_threadgroups, given_or_flat
 from tractlab.device.gpu.launch import Launch, Scratch, Space, round_up
 from tractlab.device.gpu.pool.direct import DIRECT
 from tractlab.device.gpu.pool.geometry import Geometry, Strategy
@@ -19,7 +19,7 @@ def _suits(pool: Geometry) -> bool:
 
 
 def _knobs(pool: Geometry, given: Knobs) -> Knobs:
-    return {"threadgroup": given.get("threadgroup", (min(128, pool.limits.max_threads), 1, 1))}
+    return {"threadgroup": given_or_flat(given, 128, pool.limits)}
 
 
 def _space(pool: Geometry) -> Space:

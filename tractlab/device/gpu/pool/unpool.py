@@ -8,7 +8,7 @@ import numpy as np
 from tractlab.core.errors import UnsupportedError
 from tractlab.device.base import Knobs
 from tractlab.device.gpu.driver import Limits
-from tractlab.device.gpu.knobs import choose, flat_threadgroups
+from tractlab.device.gpu.knobs import choose, flat_threadgroups, given_or_flat
 from tractlab.device.gpu.launch import Family, Launch, Operand, Scratch, Space
 from tractlab.tasks.pool import Unpooling
 
@@ -18,7 +18,7 @@ _MOST_INPUTS = 2**32 - 2
 def _knobs(task: Unpooling, given: Knobs, limits: Limits) -> Knobs:
     if task.x.size > _MOST_INPUTS:
         raise UnsupportedError(f"MaxUnpool on a GPU takes at most {_MOST_INPUTS:,} values, got {task.x.size:,}")
-    threadgroup = given.get("threadgroup", (min(256, limits.max_threads), 1, 1))
+    threadgroup = given_or_flat(given, 256, limits)
     return {"strategy": choose(given, "strategy", ["claim"], "claim"), "threadgroup": threadgroup}
 
 
