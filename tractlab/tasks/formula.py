@@ -57,6 +57,14 @@ class Formula:
     def __neg__(self) -> "Formula":
         return apply("neg", self)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, since `fold` looks up every subtree. It hashes no string, so it stays right in another process."""
+        return hash((*self.op.encode(), self.value, *self.operands))
+
     @cached_property
     def size(self) -> int:
         """The number of primitives in the tree."""
