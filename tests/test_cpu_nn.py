@@ -9,7 +9,7 @@ import pytest
 from tests.nn_cases import EPILOGUES, MAKERS, RELU, case, pick, strided
 from tests.runtime_oracle import checked_plan, normal
 from tractlab.core.errors import ArgumentError, UnsupportedError
-from tractlab.core.view import View
+from tractlab.core.view import View, channels_last
 from tractlab.device.base import Address, Call
 from tractlab.device.check import Problem, fault
 from tractlab.device.cpu import jit
@@ -19,6 +19,7 @@ from tractlab.device.cpu.nn.layer import layer_of
 from tractlab.device.cpu.target import AVX2, NEON, host
 from tractlab.tasks.chain import Chain
 from tractlab.tasks.conv import MatMul
+from tractlab.tasks.copy import Copy
 from tractlab.tasks.elementwise import Elementwise
 from tractlab.tasks.examples import convolution, examples
 from tractlab.tasks.formula import IDENTITY, apply, argument
@@ -219,6 +220,17 @@ def test_layers_of_other_sizes_share_their_code():
         design = family(task).design(task, CPU.knobs(task, knobs), CPU.target)
         loaded.append({design.key, *(routine.key for routine in design.routines)})
     assert loaded[0] == loaded[1]
+
+
+def test_formulas_and_copies_of_other_sizes_share_their_code():
+    keys = set()
+    for shape in [(2, 96, 9, 11), (3, 160, 35, 37)]:
+        x, y = View.dense("float32", shape, channels_last(4)), View.dense("float32", shape)
+        scale = View.dense("float32", (shape[1], 1, 1)).broadcast(shape)
+        for task in (Copy(x, y), Elementwise(argument(0) * argument(1), (x, scale), x)):
+            keys.add(family(task).design(task, CPU.knobs(task), CPU.target).key)
+            assert fault(CPU, task) is None
+    assert len(keys) == 2
 
 
 @pytest.mark.parametrize(

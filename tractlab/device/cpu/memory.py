@@ -57,7 +57,7 @@ class Pointer:
     def address(self) -> Value:
         return self.builder.pure(INDEX, f"ptrtoint {self} to i64")
 
-    def load(self, lanes: int = 1, count: Index | None = None, stride: int = 1) -> Value:
+    def load(self, lanes: int = 1, count: Index | None = None, stride: Index = 1) -> Value:
         """`lanes` elements, `stride` apart. With `count`, only the first so many are touched and the rest are zero.
 
         A `count` that is only known at run time is slow without AVX, and needs a `stride` of 1.
@@ -79,7 +79,7 @@ class Pointer:
                 bits = bits.with_lane(lane, b.effect(self.element, one))
         return self._decoded(bits)
 
-    def store(self, value: Value, count: Index | None = None, stride: int = 1) -> None:
+    def store(self, value: Value, count: Index | None = None, stride: Index = 1) -> None:
         """Write the lanes of `value`, or the first `count` of them, converted to this pointer's type."""
         b = self.builder
         count = value.lanes if count is None else count

@@ -15,8 +15,9 @@ from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import Design, Frame, Stage
 from tractlab.device.cpu.memory import Pointer
 from tractlab.device.cpu.nn import functions
-from tractlab.device.cpu.nn.sweep import CYCLES_PER_NANOSECOND, Cursor, Sweep, simplified, vector_axis, vectors
+from tractlab.device.cpu.nn.sweep import CYCLES_PER_NANOSECOND, Cursor, Sweep, vector_axis, vectors
 from tractlab.device.cpu.target import Target
+from tractlab.device.cpu.tiles import simplified
 from tractlab.device.cpu.values import Type, Value
 from tractlab.tasks.reduce import NEUTRAL, Reduction, Softmax
 
@@ -40,7 +41,7 @@ class Fold:
     def of(cls, x: View, y: View, reduced: Sequence[int], lanes: int, work: float) -> Self:
         """`y` has the shape of `x`."""
         kept = [axis for axis in range(x.rank) if axis not in reduced]
-        outer, inner = (simplified([x.transposed(axes), y.transposed(axes)]) for axes in (kept, reduced))
+        outer, inner = (simplified([y.transposed(axes), x.transposed(axes)])[::-1] for axes in (kept, reduced))
         x, y = (replace(a, shape=a.shape + b.shape, strides=a.strides + b.strides) for a, b in zip(outer, inner))
         axis, cycles = vector_axis([x], lanes, work)
         return cls(x.shape, outer[0].rank, x.strides, y.strides, axis, lanes, x.size * cycles / CYCLES_PER_NANOSECOND)

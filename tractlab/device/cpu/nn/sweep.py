@@ -1,11 +1,11 @@
-"""Walks a grid of any strides in vectors, for the kernels that treat every element alike."""
+"""Walks a grid of any strides in vectors, for the kernels that need to know where each one is."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tractlab.core.view import Shape, View, merge_axes
+from tractlab.core.view import Shape, View
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.family import Frame
 from tractlab.device.cpu.memory import Pointer, offset
@@ -70,12 +70,6 @@ def vectors(b: Builder, length: int, lanes: int, start: Index, stop: Index) -> I
         for at_end in b.branch(stop >= length):
             if at_end:
                 yield whole, length - whole
-
-
-def simplified(views: Sequence[View]) -> tuple[View, ...]:
-    """Views of one shape in the memory order of the first, with as few axes as can be, but at least one."""
-    merged = merge_axes([view.transposed(views[0].order) for view in views])
-    return merged if merged[0].rank else tuple(view.broadcast((1,)) for view in merged)
 
 
 def vector_axis(views: Sequence[View], lanes: int, work: float) -> tuple[int, float]:
