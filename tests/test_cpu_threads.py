@@ -126,18 +126,20 @@ def test_helpers_sleep_when_idle_and_nothing_heavy_is_imported():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
-def test_fork_while_another_thread_pools_and_compiles():
+def test_fork_while_another_thread_pools_and_compiles(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACTLAB_CACHE_DIR", str(tmp_path))
     python("""
-        import itertools, threading
+        import itertools, signal, threading
+        sys.setswitchinterval(1e-5)
         def busy():
-            for width in itertools.count(3):
-                for _ in range(20):
-                    tl.max_pool(x[..., :width], 2, threads=4)
+            for width, height in itertools.product(range(3, 128), repeat=2):
+                tl.convert_layout(tl.max_pool(x[..., :height, :width], 2, threads=4), "NCHW", "NHWC")
         threading.Thread(target=busy, daemon=True).start()
-        for kernel in range(1, 5):
+        for turn in range(60):
             if not (child := os.fork()):
-                right = (tl.max_pool(x, 2, threads=4) == expected).all() and tl.sum_pool(x, kernel).min() >= 0
-                os._exit(not right)
+                signal.alarm(30)
+                right = (tl.max_pool(x, 2, threads=4) == expected).all() and tl.sum_pool(x, 1 + turn % 5).min() >= 0
+                os._exit(not (right and (tl.convert_layout(x, "NCHW", "NHWC") == x.transpose(0, 2, 3, 1)).all()))
             assert os.waitpid(child, 0)[1] == 0
         os._exit(0)
     """)

@@ -3,7 +3,7 @@
 Each public name is imported on first use, so that `import tractlab` is instant and touches no device.
 """
 
-from importlib import import_module
+from tractlab.core.forking import imported as _imported
 
 __version__ = "0.1.0"
 
@@ -30,10 +30,10 @@ __all__ = [*_HOME_OF, *_MODULES]
 
 def __getattr__(name: str) -> object:
     if name in _MODULES:
-        return import_module(f"tractlab.{name}")
+        return _imported(name)
     if name not in _HOME_OF:
         raise AttributeError(f"module 'tractlab' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"tractlab.{_HOME_OF[name]}"), name)
+    value = globals()[name] = getattr(_imported(_HOME_OF[name]), name)
     return value
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from tractlab.core.forking import cached_property
 from tractlab.core.text import dims
 from tractlab.core.view import Array, Shape
 

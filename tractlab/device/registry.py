@@ -2,10 +2,10 @@
 
 import threading
 import warnings
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tractlab.core.errors import DeviceError, TractlabWarning
+from tractlab.core.forking import NO_FORK, imported
 from tractlab.device.base import Device
 
 if TYPE_CHECKING:
@@ -21,11 +21,11 @@ _lock = threading.RLock()
 
 def _open(api: str) -> list[Device] | DeviceError:
     """The devices of one API, or why there are none."""
-    if api in _opened:  # With no lock, which a fork could leave held for good.
+    if api in _opened:
         return _opened[api]
-    with _lock:
+    with NO_FORK if api == "cpu" else _lock:  # No GPU API survives a fork, and opening one can take seconds.
         if api not in _opened:
-            module = import_module("tractlab.device.cpu.device" if api == "cpu" else f"tractlab.device.gpu.{api}")
+            module = imported("device.cpu.device" if api == "cpu" else f"device.gpu.{api}")
             try:
                 _opened[api] = module.open_devices()
             except DeviceError as error:

@@ -4,13 +4,13 @@ import copy
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tractlab.core.errors import ArgumentError
+from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph, Node
 from tractlab.core.text import dims, frame, size_text
 from tractlab.measure.cut import KEPT_BYTES, tensor_named

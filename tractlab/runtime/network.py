@@ -4,13 +4,13 @@ import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tractlab.core.errors import ArgumentError, TractlabError
+from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.core.layout import Layout
 from tractlab.core.text import card, dims

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
+from tractlab.core.forking import cached_property
 from tractlab.core.view import Array
 
 T = TypeVar("T")

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
+from tractlab.core.forking import imported
 from tractlab.core.view import Array, View
 from tractlab.device.base import Address, Call, Device, Kernel, Knobs, Program
 from tractlab.device.cpu import buffers, jit
@@ -24,7 +24,7 @@ _HOMES: Mapping[type[Task], str] = {Copy: "copy", Pooling: "pool", Unpooling: "p
 
 
 def family(task: Task) -> Family:
-    module = import_module(f"tractlab.device.cpu.{_HOMES.get(type(task), 'nn')}")
+    module = imported(f"device.cpu.{_HOMES.get(type(task), 'nn')}")
     families: Mapping[type[Task], Family] = module.FAMILIES
     if type(task) not in families:
         raise UnsupportedError(f"the CPU has no kernel for {type(task).__name__}")

@@ -1,9 +1,9 @@
 """From IR text to machine code, through a cache in memory and one on disk."""
 
 import hashlib
-import os
 import signal
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -13,19 +13,14 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tractlab.core.errors import CompileError
+from tractlab.core.forking import NO_FORK
 from tractlab.device.cache import DiskCache, MemoryCache, digest
 from tractlab.device.cpu.target import Target
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 
-# A fork in the middle of a compilation would leave the child with LLVM's locks held.
-_COMPILING = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_COMPILING.acquire,
-        after_in_parent=_COMPILING.release,
-        after_in_child=_COMPILING._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+_dropped: list[Any] = []
+"""Engines that wait to be freed. A finaliser can run at any point of any thread, so it must not enter LLVM."""
 
 
 @contextmanager
@@ -33,7 +28,7 @@ def _in_llvm() -> Iterator[None]:
     """Ctrl-C waits until the end: inside llvmlite it could leave a lock held, or an object with two owners."""
     handler = signal.getsignal(signal.SIGINT)
     waiting: list[tuple[int, Any]] = []
-    with _COMPILING:
+    with NO_FORK:
         if not callable(handler) or threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -47,19 +42,25 @@ def _in_llvm() -> Iterator[None]:
 
 
 class Code:
-    """Loaded machine code, which is freed with this object."""
+    """Loaded machine code, which lasts as long as this object."""
 
     def __init__(self, image: bytes, target: Target) -> None:
+        self._addresses: dict[str, int] = {}
         with _in_llvm():
-            empty = llvm.parse_assembly("")
-            self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target), use_lmm=True)
-            self._engine.remove_module(empty)
+            while _dropped:
+                _dropped.pop().close()
+            with llvm.parse_assembly("") as empty:
+                self._engine = llvm.create_mcjit_compiler(empty, _new_machine(target), use_lmm=True)
+                self._engine.remove_module(empty)
+            weakref.finalize(self, _dropped.append, self._engine)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(image))
             self._engine.finalize_object()
 
     def address(self, function: str) -> int:
-        with _in_llvm():
-            return int(self._engine.get_function_address(function))
+        if function not in self._addresses:
+            with _in_llvm():
+                self._addresses[function] = int(self._engine.get_function_address(function))
+        return self._addresses[function]
 
 
 MEMORY: MemoryCache[Code] = MemoryCache(512)

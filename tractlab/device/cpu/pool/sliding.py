@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
+from tractlab.core.forking import cached_property
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.builder import Builder
