@@ -291,3 +291,8 @@ def test_long_sums_lose_nothing():
 def test_log_softmax_keeps_the_winners_small_loss():
     x = np.array([0, -18, -18], np.float32)
     assert run(Softmax(View.of(x), View.of(x), 0, log=True), x)[0] == pytest.approx(-2 * math.exp(-18), rel=1e-5, abs=0)
+
+
+def test_the_two_zeros_are_different_constants():
+    for zero in (0.0, -0.0):
+        checked_plan([node("Div", "x zero", "y")], {"x": np.ones(4, np.float32)}, {"zero": np.float32(zero)})

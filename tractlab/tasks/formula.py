@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,6 +41,8 @@ class Formula:
     op: str
     operands: tuple["Formula", ...] = ()
     value: float = 0
+    sign: float = field(default=1, repr=False)
+    """Of `value`. Without it 0.0 and -0.0 would be equal, and share their code."""
 
     def __add__(self, other: "Formula | float") -> "Formula":
         return apply("add", self, other)
@@ -104,7 +106,7 @@ def argument(index: int) -> Formula:
 
 
 def constant(value: float) -> Formula:
-    return Formula("constant", value=float(value))
+    return Formula("constant", value=float(value), sign=math.copysign(1, value))
 
 
 def apply(op: str, *operands: Formula | float) -> Formula:
