@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -35,8 +35,10 @@ class TensorType:
         """The shape, if this is a tensor whose type and every size are known."""
         if self.container or self.dtype is None or self.shape is None:
             return None
-        sizes = tuple(size for size in self.shape if isinstance(size, int))
-        return sizes if len(sizes) == len(self.shape) else None
+        for size in self.shape:
+            if not isinstance(size, int):
+                return None
+        return cast("Shape", self.shape)
 
     @property
     def nbytes(self) -> int | None:
@@ -48,6 +50,9 @@ class TensorType:
         return (
             f"{'?' if self.dtype is None else self.dtype} {'of any rank' if self.shape is None else dims(self.shape)}"
         )
+
+
+UNKNOWN = TensorType()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -110,7 +115,7 @@ class Graph:
         return self.opsets.get("", 1)
 
     def type(self, name: str) -> TensorType:
-        return TensorType.of(self.constants[name]) if name in self.constants else self.types.get(name, TensorType())
+        return TensorType.of(self.constants[name]) if name in self.constants else self.types.get(name, UNKNOWN)
 
     @cached_property
     def results(self) -> frozenset[str]:

@@ -88,12 +88,15 @@ class View:
         return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted)) or not self.size
 
     def transposed(self, axes: Sequence[int]) -> Self:
-        return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
+        return self._laid([self.shape[a] for a in axes], [self.strides[a] for a in axes])
 
     def broadcast(self, shape: Sequence[int]) -> Self:
         lead = len(shape) - self.rank
         kept = (stride if n == wanted else 0 for n, stride, wanted in zip(self.shape, self.strides, shape[lead:]))
-        return replace(self, shape=tuple(shape), strides=(0,) * lead + tuple(kept))
+        return self._laid(shape, (0,) * lead + tuple(kept))
+
+    def _laid(self, shape: Sequence[int], strides: Sequence[int]) -> Self:
+        return type(self)(self.dtype, tuple(shape), tuple(strides), self.align)
 
     def sliced(self, axis: int, picks: range) -> tuple[Self, int]:
         """The view of positions `picks` along `axis`, and how many bytes its first element lies from this one's."""
@@ -106,7 +109,7 @@ class View:
     def reshaped(self, shape: Sequence[int]) -> Self | None:
         """The same elements in row-major order under another shape, or None where that takes a copy."""
         if self.size <= 1:
-            return replace(self, shape=tuple(shape), strides=View.dense(self.dtype, shape).strides)
+            return self._laid(shape, View.dense(self.dtype, shape).strides)
         (whole,) = merge_axes([self])
         runs = list(zip(whole.shape, whole.strides))
         strides, left, step = [], 1, 1
@@ -117,7 +120,7 @@ class View:
                 return None
             strides.append(step)
             left, step = left // n, step * n
-        return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+        return self._laid(shape, strides[::-1])
 
     def over(self, memory: Array, offset: int = 0) -> Array:
         """A NumPy array of this view onto contiguous `memory`, with its first element `offset` bytes in."""
@@ -139,4 +142,4 @@ def merge_axes(views: Sequence[View]) -> tuple[View, ...]:
         else:
             shape.append(n)
             columns.append(column)
-    return tuple(replace(v, shape=tuple(shape), strides=tuple(c[i] for c in columns)) for i, v in enumerate(views))
+    return tuple(v._laid(shape, [c[i] for c in columns]) for i, v in enumerate(views))

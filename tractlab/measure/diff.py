@@ -175,7 +175,7 @@ def _gaps(graph: Graph, inputs: Mapping[str, Any], engines: Engines) -> Iterator
         if not all(same(given[0][name], given[1][name]) for name in part.inputs):
             refereed = list(map(_referee(part), given))
         poisoned = any(differ_in_kind(given[0][name], given[1][name]) for name in part.inputs)
-        node = max(part.nodes, key=lambda node: arithmetic(graph, node))
+        node = max(part.nodes, key=lambda node: arithmetic(graph, node)) if part.nodes[1:] else part.nodes[0]
         for name in part.outputs:
             a, b = (run[name] for run in runs)
             approximate = graph.producers[name].op == "Sigmoid" and any(isinstance(one, str) for one in engines)

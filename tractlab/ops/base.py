@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
-from tractlab.core.graph import Graph, Node, TensorType
+from tractlab.core.graph import UNKNOWN, Graph, Node, TensorType
 from tractlab.core.view import Array, Shape
 
 
@@ -43,7 +43,7 @@ class Site:
     def type(self, index: int = 0) -> TensorType:
         if not (name := self.node.input(index)):
             raise ArgumentError(f"input {index} is missing")
-        return TensorType.of(self.constants[name]) if name in self.constants else self.types.get(name, TensorType())
+        return TensorType.of(self.constants[name]) if name in self.constants else self.types.get(name, UNKNOWN)
 
     def shape(self, index: int = 0) -> Shape:
         if (shape := self.type(index).static) is None:

@@ -10,7 +10,7 @@ from tractlab.core.errors import UnsupportedError
 from tractlab.core.graph import TensorType
 from tractlab.core.view import Array, Shape, View, channels_last
 from tractlab.ops.base import Site
-from tractlab.tasks.base import Task
+from tractlab.tasks.base import IN_FLOAT32, Task
 from tractlab.tasks.copy import Copy
 
 DType = np.dtype[Any]
@@ -102,7 +102,7 @@ class Lowering:
         self.tasks.append(task)
 
     def check_floats(self, index: int) -> None:
-        if (dtype := self.site.dtype(index)).name not in ("float16", "float32"):
+        if (dtype := self.site.dtype(index)) not in IN_FLOAT32:
             raise UnsupportedError(f"its kernel takes float32 and float16, not {dtype}")
         if 0 in self.site.shape(index):
             raise UnsupportedError("its kernel takes no empty tensors")

@@ -10,6 +10,8 @@ import numpy as np
 from tractlab.core.view import Array, Shape, View
 
 FLOATS: tuple[np.dtype[Any], ...] = (np.dtype("float16"), np.dtype("float32"), np.dtype("float64"))
+IN_FLOAT32 = FLOATS[:2]
+"""The types whose arithmetic is done in float32."""
 
 
 @dataclass(frozen=True)

@@ -117,10 +117,15 @@ def _optimised(source: str, target: Target) -> Iterator[Any]:
         yield module
 
 
-def _new_machine(target: Target) -> Any:
+@cache
+def _architecture(triple: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
+    return llvm.Target.from_triple(triple)
+
+
+def _new_machine(target: Target) -> Any:
+    return _architecture(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="static" if target.x86 else "default", jit=True
     )
 

@@ -8,7 +8,7 @@ from tractlab.device.base import Knobs
 from tractlab.device.cpu.family import Family
 from tractlab.device.cpu.nn import chain, conv, elementwise, matmul, reduce, resample
 from tractlab.device.cpu.target import Target
-from tractlab.tasks.base import Task
+from tractlab.tasks.base import IN_FLOAT32, Task
 from tractlab.tasks.chain import Chain
 from tractlab.tasks.conv import Convolution, MatMul
 from tractlab.tasks.elementwise import Elementwise
@@ -19,7 +19,7 @@ from tractlab.tasks.resample import Resample
 def _in_float32(family: Family) -> Family:
     def knobs(task: Task, given: Knobs, target: Target) -> Knobs:
         for view in (*task.inputs, *task.outputs):
-            if view.dtype.name not in ("float16", "float32"):
+            if view.dtype not in IN_FLOAT32:
                 raise UnsupportedError(f"the CPU kernel takes float16 and float32, not {view.dtype}")
         return family.knobs(task, given, target)
 
