@@ -1,5 +1,8 @@
 """A changing input size reuses library sessions, and still gives the right results."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import tractlab as tl
 from tests.onnx_text import on_onnxruntime, parsed
 from tractlab.core.match import mismatch
 from tractlab.device import library
+from tractlab.device.ort import onnx_runtime
 from tractlab.runtime import compiler
 
 TAIL = (
@@ -53,3 +57,28 @@ def test_a_large_model_compiles_only_the_sizes_that_recur(last, options, engine,
     assert list(map(engine_at, (2, 3, 4, 5, 2, 5, 5, 6))) == [ours, ours, ours, engine, ours, engine, ours, engine]
     plan.prepare(np.zeros((1, 2, 7), np.float32))
     assert engine_at(7) == ours
+
+
+def test_an_interrupt_stops_a_large_run_after_brief_small_ones(monkeypatch):
+    sessions, failures = onnx_runtime().InferenceSession, []
+    run = sessions.run
+
+    def watched(session, names, feeds, *options):
+        if any(value.size > 1000 for value in feeds.values()):
+            threading.Timer(0.1, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+        try:
+            return run(session, names, feeds, *options)
+        except Exception as error:
+            failures.append(str(error))
+            raise
+
+    monkeypatch.setattr(sessions, "run", watched)
+    monkeypatch.setattr(compiler, "LARGE", 1)
+    body = " ".join(f"y{i + 1} = MatMul(y{i}, y0)" for i in range(300))
+    plan = tl.load(parsed(f"g (float[n, n] y0) => (float[n, n] y300) {{ {body} }}")).compile(device="cpu")
+    for size in range(2, compiler.PATIENCE + 4):
+        plan.run(np.eye(size))
+    with pytest.raises(KeyboardInterrupt):
+        plan.run(np.eye(2000))
+    assert ["terminate" in failure for failure in failures] == [True]
+    np.testing.assert_array_equal(plan.run(np.eye(5))["y300"], np.eye(5))

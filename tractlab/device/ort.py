@@ -93,17 +93,22 @@ def on_runtime(graph: Graph, threads: int | None, optimised: bool, alone: bool) 
 
 
 class _Session:
-    """Python sees an interrupt only once a call returns, so a run that may be long waits on another thread."""
+    """Python sees an interrupt only once a call returns, so a run that may be long waits on another thread.
+
+    A run is known to be brief once one on inputs at least as large has been.
+    """
 
     def __init__(self, session: Any, graph: Graph, fed: dict[str, Any]) -> None:
         self._run: Callable[..., Sequence[Any]] = session.run
         self._names, self._fed = list(graph.outputs), fed
         self._loops = any(node.op == "Loop" for node in all_nodes(graph))
-        self._brief = False
+        self._varying = [name for name in graph.inputs if graph.type(name).static is None]
+        self._brief_size = -1
 
     def __call__(self, feeds: dict[str, Any]) -> Sequence[Any]:
         feeds.update(self._fed)
-        if self._brief:
+        size = sum(_size(feeds[name]) for name in self._varying) if self._varying else 0
+        if size <= self._brief_size:
             return self._run(self._names, feeds)
         started, control = time.perf_counter(), onnx_runtime().RunOptions()
         with ThreadPoolExecutor(1) as worker:
@@ -111,5 +116,10 @@ class _Session:
                 results = worker.submit(self._run, self._names, feeds, control).result()
             finally:
                 control.terminate = True
-        self._brief = not self._loops and time.perf_counter() - started < _BRIEF_SECONDS
+        if not self._loops and time.perf_counter() - started < _BRIEF_SECONDS:
+            self._brief_size = size
         return results
+
+
+def _size(value: Any) -> int:
+    return sum(map(_size, value)) if isinstance(value, list) else int(np.size(value))
