@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tractlab.core.errors import ModelError, OutOfMemoryError, TractlabError
-from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
+from tractlab.core.graph import DOMAIN, UNKNOWN, Graph, Node, TensorType
 from tractlab.core.text import size_text
 from tractlab.device.amend import amended
 from tractlab.device.cpu.buffers import HOST_BYTES
@@ -137,5 +137,5 @@ def _on_reference(graph: Graph) -> Runner:
 def _as_declared(result: Any, known: TensorType) -> Any:
     """The reference may return a NumPy scalar, a wider type than the op's, or its own input."""
     if isinstance(result, list):
-        return [_as_declared(item, TensorType()) for item in result]
+        return [_as_declared(item, UNKNOWN) for item in result]
     return result if result is None or isinstance(result, dict) else np.array(result, known.dtype, order="C")

@@ -6,7 +6,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tractlab.core.errors import ModelError
-from tractlab.core.graph import TensorType
+from tractlab.core.graph import UNKNOWN, TensorType
 from tractlab.ops.base import Site
 from tractlab.ops.proto import node_proto, schema_of, tensor_type, type_proto
 from tractlab.ops.registry import own_types
@@ -19,7 +19,7 @@ def infer(site: Site, opsets: Mapping[str, int]) -> Sequence[TensorType]:
     """One type per output, unknown where no rule applies. A node that breaks its op's rules raises a TractlabError."""
     types = own_types(site) or _standard_types(site, opsets)
     count = len(site.node.outputs)
-    return [*types[:count], *[TensorType()] * (count - len(types))]
+    return [*types[:count], *[UNKNOWN] * (count - len(types))]
 
 
 def _standard_types(site: Site, opsets: Mapping[str, int]) -> Sequence[TensorType]:
@@ -54,4 +54,4 @@ def _standard_types(site: Site, opsets: Mapping[str, int]) -> Sequence[TensorTyp
             return ()
         given = ", ".join(map(str, inputs.values())) or "none"
         raise ModelError(f"{str(error).strip().splitlines()[0]} (inputs: {given})") from None
-    return [tensor_type(found[name]) if name in found else TensorType() for name in node.outputs]
+    return [tensor_type(found[name]) if name in found else UNKNOWN for name in node.outputs]

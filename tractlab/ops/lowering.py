@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from tractlab.core.errors import UnsupportedError
-from tractlab.core.graph import TensorType
+from tractlab.core.graph import UNKNOWN, TensorType
 from tractlab.core.view import Array, Shape, View, channels_last
 from tractlab.ops.base import Site
 from tractlab.tasks.base import IN_FLOAT32, Task
@@ -138,4 +138,4 @@ class Lowering:
     @property
     def types(self) -> list[TensorType]:
         found = (self.results.get(index) for index in range(len(self.site.node.outputs)))
-        return [TensorType(tensor.dtype, tensor.shape) if tensor else TensorType() for tensor in found]
+        return [TensorType(tensor.dtype, tensor.shape) if tensor else UNKNOWN for tensor in found]

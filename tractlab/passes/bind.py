@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tractlab.core.errors import ModelError, TractlabError, TractlabWarning, blame
-from tractlab.core.graph import DOMAIN, Graph, Node, TensorType
+from tractlab.core.graph import DOMAIN, UNKNOWN, Graph, Node, TensorType
 from tractlab.core.text import dims
 from tractlab.core.view import Array
 from tractlab.device.library import Library, blocked, obstacle
@@ -105,7 +105,7 @@ class _Walk:
         except TractlabError as error:
             if not self.viewing or isinstance(error, _SizeError):
                 raise
-            self.faults[node.name], types, values = str(error), [TensorType()] * len(node.outputs), None
+            self.faults[node.name], types, values = str(error), [UNKNOWN] * len(node.outputs), None
         for index, name in enumerate(node.outputs):
             if name:
                 if values:
@@ -116,7 +116,7 @@ class _Walk:
 
     def _types(self, site: Site) -> Sequence[TensorType]:
         node = site.node
-        declared = [self.graph.types.get(name, TensorType()) for name in node.outputs]
+        declared = [self.graph.types.get(name, UNKNOWN) for name in node.outputs]
         if obstacle(node, self.graph) and node.domain != DOMAIN:
             return declared  # No kernel will ever rely on these, and they keep the rest of the graph readable.
         found = self._control_types(node) if any(node.subgraphs) else infer(site, self.graph.opsets)
@@ -133,24 +133,24 @@ class _Walk:
         """The sizes that a subgraph declares are hints too, so only what both branches of an If compute is kept."""
         count = len(node.outputs)
         if node.domain:
-            return [TensorType()] * count
+            return [UNKNOWN] * count
         if node.op == "If":
             first, second = (self._branch(node.attributes[name], count) for name in ("then_branch", "else_branch"))
             return list(map(_either, first, second))
         body = next(node.subgraphs)
         if node.op not in ("Loop", "Scan", "SequenceMap"):
-            return [TensorType()] * count
+            return [UNKNOWN] * count
         results = [body.type(name) for name in body.outputs[node.op == "Loop" :]]
         if len(results) != count:
             raise ModelError(f"it has {count} outputs, but its body gives {len(results)}")
         if node.op == "SequenceMap":
-            return [sequence_of(known.dtype) if known.dtype else TensorType() for known in results]
+            return [sequence_of(known.dtype) if known.dtype else UNKNOWN for known in results]
         return [replace(known, shape=None) for known in results]
 
     def _branch(self, graph: Graph, count: int) -> list[TensorType]:
         if len(graph.outputs) != count:
             raise ModelError(f"it has {count} outputs, but its branch {graph.name!r} gives {len(graph.outputs)}")
-        types = {name: self.types.get(name, TensorType()) for name in graph.captures}
+        types = {name: self.types.get(name, UNKNOWN) for name in graph.captures}
         known = {name: self.known[name] for name in graph.captures if name in self.known}
         walk = _Walk(graph, types, known | dict(graph.constants), fold=False)
         try:
@@ -159,7 +159,7 @@ class _Walk:
         except TractlabError:
             # A branch may be unsound for shapes on which it is never taken.
             return [TensorType(graph.type(name).dtype) for name in graph.outputs]
-        return [walk.types.get(name, TensorType()) for name in graph.outputs]
+        return [walk.types.get(name, UNKNOWN) for name in graph.outputs]
 
     def _values(self, site: Site, types: Sequence[TensorType]) -> Sequence[Array] | None:
         node = site.node
@@ -195,7 +195,7 @@ class _Walk:
         return True
 
     def _compare(self, node: Node, name: str) -> None:
-        declared, found = self.graph.types.get(name, TensorType()).shape, self.types[name].shape
+        declared, found = self.graph.types.get(name, UNKNOWN).shape, self.types[name].shape
         if declared is None or found is None or declared == found:
             return
         if len(declared) != len(found) or any(
@@ -206,7 +206,7 @@ class _Walk:
 
 def _either(a: TensorType, b: TensorType) -> TensorType:
     if a.dtype != b.dtype or a.container or b.container:
-        return a if a == b else TensorType()
+        return a if a == b else UNKNOWN
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return TensorType(a.dtype)
     return TensorType(a.dtype, tuple(x if x == y else None for x, y in zip(a.shape, b.shape)))

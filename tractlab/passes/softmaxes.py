@@ -8,6 +8,7 @@ from dataclasses import replace
 from tractlab.core.graph import Graph, Node
 from tractlab.ops.reduce import reduced_axes
 from tractlab.passes.editor import Editor, may_absorb, origins
+from tractlab.tasks.base import IN_FLOAT32
 
 
 def fuse_softmaxes(graph: Graph) -> Graph:
@@ -42,7 +43,7 @@ def _chain(editor: Editor, top: Node) -> list[Node] | None:
     axes = reduced_axes(sites[0])
     alike = len(axes) == 1 and axes == reduced_axes(sites[1]) and all(site.get("keepdims", 1) for site in sites)
     # Before opset 13, Softmax runs over every axis from its own on.
-    fits = alike and (graph.opset >= 13 or axes[0] == len(x.shape or ()) - 1) and x.dtype in ("float16", "float32")
+    fits = alike and (graph.opset >= 13 or axes[0] == len(x.shape or ()) - 1) and x.dtype in IN_FLOAT32
     return chain if fits and all(may_absorb(chain[-1], node) for node in chain) else None
 
 

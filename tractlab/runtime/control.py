@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tractlab.core.errors import ModelError, blame
-from tractlab.core.graph import Graph, Node, TensorType
+from tractlab.core.graph import UNKNOWN, Graph, Node
 from tractlab.core.view import Array
 from tractlab.ops.base import axis_in
 from tractlab.runtime.steps import Runner
@@ -44,7 +44,7 @@ class Body:
 
     def scalar(self, index: int, value: object, dtype: type) -> Array:
         """A Loop's counter or condition, which some exporters declare with shape [1]."""
-        declared = self.graph.type(self.graph.inputs[index]) if index < len(self.graph.inputs) else TensorType()
+        declared = self.graph.type(self.graph.inputs[index]) if index < len(self.graph.inputs) else UNKNOWN
         return np.full((1,) * len(declared.shape or ()), value, dtype)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.forking import cached_property
-from tractlab.core.graph import Graph, Node, TensorType
+from tractlab.core.graph import UNKNOWN, Graph, Node, TensorType
 from tractlab.core.text import count_text, size_text
 from tractlab.device import store
 from tractlab.device.cache import MemoryCache
@@ -124,7 +124,7 @@ class Study:
 
     def scene(self, showing: str) -> Scene:
         boxes, types = self.drawing(showing)
-        return compose(boxes, lambda name: types.get(name, TensorType()))
+        return compose(boxes, lambda name: types.get(name, UNKNOWN))
 
     def paint(self, showing: str, color: str) -> Paint:
         boxes = self.drawing(showing).boxes
