@@ -97,6 +97,20 @@ def test_the_search_finds_a_far_optimum_among_thousands(best):
     assert len(set(sweep.runner.screened)) == len(sweep.runner.screened)
 
 
+def test_the_built_in_yardstick_follows_a_winner_that_only_the_race_finds():
+    device, edits = GpuDevice(PaperGpu()), {"pool/direct.c": tl.kernel_source("pool/direct.c") + "\n"}
+    chosen = {"strategy": "direct", "threadgroup": [(32, 4), (32, 5)]}
+    space = Space(pool_work(POOL, SHAPE, "float32", "", device, None, edits), device, chosen)
+    runner = Modelled(lambda knobs: 1 if knobs["threadgroup"] == (32, 4, 1) else 1.1)
+    runner.race = Modelled(lambda knobs: 1 if knobs["threadgroup"] == (32, 5, 1) else 1.1).race
+    sweep = Sweep(space, runner)
+    sweep.run(space.every(), 100)
+    tuning = sweep.result()
+    built_in = tuning.yardsticks["built-in"]
+    assert tuning.best.threadgroup == built_in.threadgroup == (32, 5, 1)
+    assert not built_in.candidate.edited and built_in.verdict == "tie"
+
+
 def test_equal_candidates_tie_and_leave_the_default_in_place():
     tuning = modelled_sweep(lambda knobs: 1, noise=0.01).result()
     assert tuning.best == tuning.yardsticks["default"] and set(tuning.table().verdict) == {"best", "tie", ""}

@@ -96,15 +96,17 @@ class Sweep:
         for candidate, timing in finals.items():
             verdict = "" if best not in finals or candidate == COPY else _verdict(timing, finals[best])
             trials[candidate] = replace(trials[candidate], status="ok", timing=timing, verdict=verdict)
+        yardsticks = dict(self.yardsticks)
         if best:
             trials[best] = replace(trials[best], verdict="best")
+            yardsticks |= {"built-in": replace(best, edited=False)} if best.edited else {}
         return Tuning(
             Key.of(self.space.device, work.task, work.threads),
             work.about,
             work.task.nbytes,
             self.space.device.clock,
             tuple(trials.values()),
-            {name: trials[each] for name, each in list(self.yardsticks.items()) if each in trials},
+            {name: trials[each] for name, each in yardsticks.items() if each in trials},
             trials[best] if best else None,
             self.seconds,
             self.ending,
@@ -178,11 +180,12 @@ class Sweep:
         if not (ranked := self.ranked()):
             return
         fastest = ranked[0].seconds
-        if ranked[0].candidate.edited:
-            self.yardsticks["built-in"] = replace(ranked[0].candidate, edited=False)
-            self.measure([self.yardsticks["built-in"]])
         finalists = [trial.candidate for trial in ranked[:_FINALISTS] if trial.seconds <= _NEAR * fastest]
-        close = [c for c in self.yardsticks.values() if c in self.trials and self.trials[c].seconds <= _FAR * fastest]
+        # Any finalist may win, so each edited one needs the built-in source beside it.
+        built_in = [replace(each, edited=False) for each in finalists if each.edited]
+        self.measure(built_in)
+        beside = [each for each in (*self.yardsticks.values(), *built_in) if each in self.trials]
+        close = [each for each in beside if self.trials[each].seconds <= _FAR * fastest]
         racers = list(dict.fromkeys((*finalists, *close)))
         # An edited kernel may take its process down only now. Its screening times then stand.
         with suppress(ChildProcessError):
