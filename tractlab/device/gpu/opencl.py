@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Literal
 
 from tractlab.core.errors import CompileError, DeviceError, OutOfMemoryError
@@ -85,9 +86,13 @@ class OpenCL:
             if self._queue is None:
                 # Some drivers log a line for every kernel, which pyopencl turns into a warning.
                 warnings.filterwarnings("ignore", "Non-empty compiler output", cl.CompilerWarning)
-                profiling = cl.command_queue_properties.PROFILING_ENABLE
-                self._queue = cl.CommandQueue(cl.Context([self._device]), properties=profiling)
+                self._queue = cl.CommandQueue(cl.Context([self._device]))
             return self._queue
+
+    @cached_property
+    def timing_queue(self) -> Any:
+        """Apart from `queue`, since the stamps that it takes around each kernel slow a model by up to a half."""
+        return cl.CommandQueue(self.queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -113,40 +118,55 @@ class OpenCL:
     def compile(self, source: str, threads: int) -> Function:
         context = self.queue.context
         try:
-            program = cl.Program(context, source).build(self._options)
+            return cl.Program(context, source).build(self._options)
         except cl.Error as error:
             log = str(error).partition(">:\n")[2].partition("\n(options:")[0].strip() or str(error)
             log = re.sub(r"<kernel>:(\d+)", lambda place: origin(source, int(place[1])), log)
             raise CompileError(f"{self.name} could not compile a kernel:\n{log}") from None
-        return cl.Kernel(program, ENTRY_POINT), threading.Lock()
 
     def record(self, dispatches: Sequence[Dispatch]) -> Program:
-        return _Program(self, tuple(dispatches))
+        return _Program(self, dispatches)
+
+
+class _Node:
+    """A dispatch with a kernel object of its own, which keeps its arguments: setting them outlasts most kernels."""
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        self._dispatch, self._kernel = dispatch, cl.Kernel(dispatch.function, ENTRY_POINT)
+        self._sizes = (dispatch.groups * dispatch.threads,), (dispatch.threads,)
+        self._slots = []
+        for index, (buffer, offset) in enumerate(dispatch.addresses):
+            if isinstance(buffer, Slot):
+                self._slots.append((2 * index, buffer.position))
+            else:
+                self._kernel.set_arg(2 * index, buffer)
+            self._kernel.set_arg(2 * index + 1, _OFFSET.pack(offset))
+
+    def enqueue(self, queue: Any, buffers: Sequence[Buffer]) -> Any:
+        for argument, position in self._slots:
+            self._kernel.set_arg(argument, buffers[position])
+        return cl.enqueue_nd_range_kernel(queue, self._kernel, *self._sizes)
 
 
 class _Program:
     def __init__(self, driver: OpenCL, dispatches: Sequence[Dispatch]) -> None:
-        self._driver, self._queue, self._dispatches = driver, driver.queue, dispatches
+        self._driver, self._queue = driver, driver.queue
+        with driver.errors():
+            self._nodes = [_Node(dispatch) for dispatch in dispatches]
 
     def run(self, *buffers: Buffer) -> None:
         with self._driver.errors():
-            self._enqueue(buffers)
+            for node in self._nodes:
+                node.enqueue(self._queue, buffers)
             self._queue.flush()
 
     def time(self, *buffers: Buffer) -> float:
         with self._driver.errors():
-            events = self._enqueue(buffers)
             self._queue.finish()
+            queue = self._driver.timing_queue
+            try:
+                events = [node.enqueue(queue, buffers) for node in self._nodes]
+            finally:  # Nothing else orders the two queues.
+                queue.finish()
             # The gaps between kernels are Python's, not the device's.
             return 1e-9 * float(sum(event.profile.end - event.profile.start for event in events))
-
-    def _enqueue(self, buffers: Sequence[Buffer]) -> list[Any]:
-        events = []
-        for (kernel, lock), groups, threads, addresses, _ in self._dispatches:
-            # A kernel object holds its arguments until it is enqueued, and programs share it.
-            with lock:
-                for position, (buffer, offset) in enumerate(addresses):
-                    kernel.set_arg(2 * position, buffers[buffer.position] if isinstance(buffer, Slot) else buffer)
-                    kernel.set_arg(2 * position + 1, _OFFSET.pack(offset))
-                events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * threads,), (threads,)))
-        return events
