@@ -1,6 +1,7 @@
 """What only an NVIDIA GPU can show: sharing with PyTorch and CuPy, stream order, and tensors past 2^31 elements."""
 
 import gc
+import itertools
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ SPIN = 200_000_000
 @pytest.fixture
 def cuda(gpu):
     if gpu.name != "cuda":
-        pytest.skip("needs an NVIDIA GPU")
+        pytest.skip("only for the cuda driver")
     return gpu
 
 
@@ -40,6 +41,44 @@ def test_torch_tensors_pass_in_and_out_without_a_copy(torch):
     assert torch.equal(out, expected)
     with pytest.raises(ArgumentError, match="bfloat16"):
         tl.max_pool(x.bfloat16(), 2)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("stream", ["default", "side"])
+def test_tensors_of_one_shape_are_each_read_where_they_lie(torch, dtype, stream):
+    memory = torch.randn(4 * 8 * 16 * 16 + 8, dtype=getattr(torch, dtype), device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream() if stream == "side" else None):
+        for start, last in itertools.product((0, 1, 2, 8), (False, True)):
+            x = memory[start:][: 4 * 8 * 16 * 16]
+            x = x.view(4, 16, 16, 8).permute(0, 3, 1, 2) if last else x.view(4, 8, 16, 16)
+            expected, places = torch.nn.functional.max_pool2d(x, 2, return_indices=True)
+            assert torch.equal(tl.max_pool(x, 2), expected)
+            y, indices = tl.max_pool(x, 2, indices=True, device="cuda")
+            assert torch.equal(y, expected)
+            assert torch.equal(indices % 256, places)
+            assert torch.equal(tl.convert_layout(x, "NCHW", "NHWC"), x.permute(0, 2, 3, 1))
+
+
+def test_tensors_that_are_more_than_their_memory(torch):
+    x = torch.randn(1, 2, 4, 4, device="cuda")
+    tl.max_pool(x, 2)
+    assert torch.equal(tl.max_pool(torch._neg_view(x), 2), torch.nn.functional.max_pool2d(-x, 2))
+    assert tl.max_pool(x[:0], 2).shape == (0, 2, 2, 2)
+    assert torch.equal(tl.max_pool(x, 2, device="cpu"), torch.nn.functional.max_pool2d(x, 2))
+    with pytest.raises(ArgumentError, match="detach"):
+        tl.max_pool(x.clone().requires_grad_(), 2)
+    with pytest.raises(ArgumentError, match="strided"):
+        tl.max_pool(x.to_sparse(), 2)
+    with pytest.raises(OutOfMemoryError):
+        tl.max_pool(x, 1, padding=200_000)
+
+
+def test_a_tensor_that_is_dropped_at_once_is_still_read_whole(torch):
+    tl.max_pool(torch.zeros(4, 8, 32, 32, device="cuda"), 2)
+    torch.cuda._sleep(SPIN)
+    results = [tl.max_pool(torch.full((4, 8, 32, 32), float(n), device="cuda"), 2) for n in range(20)]
+    assert [(y.min().item(), y.max().item()) for y in results] == [(n, n) for n in range(20)]
 
 
 def test_cupy_arrays_pass_in_and_out(cuda):
@@ -70,6 +109,14 @@ def test_a_shared_result_outlives_its_array(torch, cuda):
     others = [DeviceArray.of(cuda, np.zeros(1000)) for _ in range(8)]
     assert tensor.cpu().tolist() == list(range(1000))
     assert not others[0].numpy().any()
+
+
+def test_a_shared_tensor_outlives_its_name(torch):
+    array = from_dlpack(torch.arange(1000.0, device="cuda")[3:])
+    gc.collect()
+    others = [torch.zeros(1000, device="cuda") for _ in range(8)]
+    assert array.numpy().tolist() == list(range(3, 1000))
+    assert not others[0].any()
 
 
 def test_memory_comes_back_after_running_out(cuda):

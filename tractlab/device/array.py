@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from tractlab.core.errors import ArgumentError
 from tractlab.core.text import card, dims, size_text
 from tractlab.core.view import Array, Shape, View
-from tractlab.device import dlpack
+from tractlab.device import dlpack, tensors
 from tractlab.device.base import Address, Device
 from tractlab.device.registry import find_device
 
@@ -83,6 +83,8 @@ class DeviceArray:
         """The same memory as an array of `other`'s library, whose current stream then waits for our work."""
         if isinstance(other, DeviceArray):
             return self
+        if (memory := tensors.gpu_memory(other)) and self.__dlpack_device__() == (dlpack.CUDA, memory[0]):
+            return sys.modules["torch"].from_dlpack(self.__dlpack__())
         if hasattr(other, "__array_namespace__"):
             return other.__array_namespace__().from_dlpack(self)
         libraries = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(other).__mro__)
@@ -138,16 +140,21 @@ def from_dlpack(x: Any) -> DeviceArray:
     """A CUDA array of another library, without a copy. Our work on it waits for that library's current stream."""
     if isinstance(x, DeviceArray):
         return x
+    if (memory := tensors.gpu_memory(x)) and (view := tensors.view_of(memory[2])):
+        return _borrowed(memory[0], memory[1], view, x.untyped_storage())
     kind, ordinal = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (dlpack.HOST, 0)
     if kind not in dlpack.ON_CUDA:
         raise ArgumentError(f"expected an array on an NVIDIA GPU, got a {type(x).__name__}; pass it as a NumPy array")
-    device = find_device(f"cuda:{ordinal}")
     try:
         capsule = x.__dlpack__(stream=_DEFAULT_STREAM)
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(f"this {type(x).__name__} cannot be shared: {error}") from None
-    pointer, view = dlpack.unpack(capsule)
-    return DeviceArray(device, Address(_cuda_driver(device).borrow(pointer, capsule)), view)
+    return _borrowed(ordinal, *dlpack.unpack(capsule), capsule)
+
+
+def _borrowed(ordinal: int, pointer: int, view: View, owner: object) -> DeviceArray:
+    device = find_device(f"cuda:{ordinal}")
+    return DeviceArray(device, Address(_cuda_driver(device).borrow(pointer, owner)), view)
 
 
 def _cuda_driver(device: Any) -> Any:

@@ -28,6 +28,7 @@ from tractlab.runtime.operands import (
     remembered,
     thread_limit,
 )
+from tractlab.runtime.shortcut import Launching, on_gpu
 from tractlab.tasks.copy import Copy
 
 _Part = tuple[View, int]
@@ -59,8 +60,10 @@ def convert_layout(x: Any, source: str, target: str, *, channels: int | None = N
     options = str(source), str(target), channels, None if threads is None else checked_threads(threads)
     if type(x) is np.ndarray and (convert := _on_host(x.dtype, x.shape, x.strides, *options)):
         return convert(x)
+    if converted := on_gpu(x, _conversion, *options):
+        return converted[0]
     array = receive(x)
-    view, launch = _conversion(array.device, array.view, array.address.offset, *options)
+    (view,), launch = _conversion(array.device, array.view, array.address.offset, *options)
     result = empty(array.device, view)
     launch(array.address.buffer, result.address.buffer)
     return hand_back(result, x)
@@ -71,7 +74,7 @@ def _on_host(dtype: np.dtype[Any], shape: Shape, strides: Shape, *options: Any) 
     """The short way for a NumPy array, unless it needs converting first."""
     if dtype.kind not in "biuf" or dtype.itemsize > 8 or not (given := host_view(dtype, shape, strides)):
         return None
-    view, launch = _conversion(find_device("cpu"), given, 0, *options)
+    (view,), launch = _conversion(find_device("cpu"), given, 0, *options)
     new = results.maker(view)
 
     def convert(x: Array) -> Array:
@@ -84,8 +87,7 @@ def _on_host(dtype: np.dtype[Any], shape: Shape, strides: Shape, *options: Any) 
 @remembered
 def _conversion(
     device: Device, given: View, offset: int, source: str, target: str, channels: int | None, threads: int | None
-) -> tuple[View, Callable[[Buffer, Buffer], None]]:
-    """The result's view, and a function that fills its buffer from the input's."""
+) -> Launching:
     old, new = _parsed(source), _parsed(target)
     cells, count = _canonical(given, old, channels)
     batch, spatial = cells.shape[0], cells.shape[2 : 2 + (old.spatial if old else 2)]
@@ -102,7 +104,7 @@ def _conversion(
         return launcher(device, Copy(x[0], y[0]), thread_limit(device, threads), [x[1], y[1]])
 
     if old and new:
-        return result, copier((cells, offset), (places, 0))
+        return [result], copier((cells, offset), (places, 0))
     whole, rest = divmod(count, 4)
     parts = [(range(whole), range(4))] * bool(whole) + [(range(whole, whole + 1), range(rest))] * bool(rest)
     copies = [copier(_planes(cells, offset, old, *part), _planes(places, 0, new, *part)) for part in parts]
@@ -118,7 +120,7 @@ def _conversion(
         if fill:
             fill(y)
 
-    return result, launch
+    return [result], launch
 
 
 def _parsed(name: str) -> Layout | None:

@@ -1,4 +1,4 @@
-"""From a pool and an array to a task and a launch: a short way for NumPy arrays, and the way for everything."""
+"""From a pool and an array to a task and a launch: short ways for the host and GPUs, and the way for everything."""
 
 import math
 import warnings
@@ -20,6 +20,7 @@ from tractlab.device.selftest import family_fault
 from tractlab.ops.poolspec import PoolSpec
 from tractlab.runtime import operands
 from tractlab.runtime.operands import Settings, canonical_view, host_view, remembered
+from tractlab.runtime.shortcut import Launching
 from tractlab.tasks.pool import Pooling
 
 _MOST_CELLS = 1 << 56
@@ -101,6 +102,19 @@ def host_call(
     return call_with_indices if pool.indices else call
 
 
+def gpu_call(
+    device: Device, view: View, offset: int, pool: PoolSpec, wanted: str | None, threads: int | None
+) -> Launching | None:
+    """A recipe for `on_gpu`. It leaves out calls that would move to another device."""
+    fit = _fit(pool, view)
+    if wanted is not None and (_is_auto(wanted) or find_device(wanted) is not device):
+        return None
+    settings = operands.thread_limit(device, threads)
+    if _refusal(device, fit.task, settings):
+        return None
+    return fit.outputs, operands.launcher(device, fit.task, settings, [offset] + [0] * len(fit.outputs))
+
+
 def pool_anywhere(
     pool: PoolSpec, x: Any, device: str | None, threads: int | None, threadgroup: Sizes | None, out: Any
 ) -> Any:
@@ -111,7 +125,7 @@ def pool_anywhere(
     operands.check_targets(given, targets, fit.outputs)
     runner = given.device if device is None else find_device(device)
     settings = _settings(runner, threads, threadgroup)
-    if str(device).strip().lower() == "auto" and family_fault(runner, fit.task):
+    if _is_auto(device) and family_fault(runner, fit.task):
         runner = find_device("cpu")
         settings = _settings(runner, threads, None)
     if reason := _refusal(runner, fit.task, settings):
@@ -141,6 +155,10 @@ def _pooled(
     outputs = targets if task else [operands.empty(x.device, view) for view in fit.outputs]
     operands.run(task or fit.task, [x, *outputs], settings)
     return outputs
+
+
+def _is_auto(device: str | None) -> bool:
+    return str(device).strip().lower() == "auto"
 
 
 def _listed(out: Any, count: int) -> list[Any]:

@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tractlab.core.view import Array
 from tractlab.core.window import Padding, Sizes
 from tractlab.device.registry import find_device
+from tractlab.device.tensors import host_memory
 from tractlab.ops.poolspec import PoolSpec
-from tractlab.runtime.poolcalls import host_call, pool_anywhere
+from tractlab.runtime.poolcalls import gpu_call, host_call, pool_anywhere
+from tractlab.runtime.shortcut import on_gpu
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,9 +43,11 @@ class Pool(PoolSpec):
                     call = host_call(self, threads, x.dtype, x.shape, x.strides, (out.dtype, out.shape, out.strides))
                 if call:
                     return call(x, out)
-            elif out is None and (array := _tensor_memory(x)) is not None:
+            elif out is None and (array := host_memory(x)) is not None:
                 result, wrap = self(array, threads=threads), sys.modules["torch"].from_numpy
                 return tuple(map(wrap, result)) if self.indices else wrap(result)
+        if plain and out is None and (results := on_gpu(x, gpu_call, self, device, threads)):
+            return tuple(results) if self.indices else results[0]
         return pool_anywhere(self, x, device, threads, threadgroup, out)
 
     def __post_init__(self) -> None:
@@ -54,14 +57,6 @@ class Pool(PoolSpec):
     def __hash__(self) -> int:
         """Every call looks its pool up, and a string remembers its hash."""
         return hash(self._text)
-
-
-def _tensor_memory(x: Any) -> Array | None:
-    """A plain PyTorch tensor on the CPU as a NumPy array. DLPack takes longer than a small pool."""
-    try:
-        return x.numpy() if type(x).__module__ == "torch" and x.is_cpu else None
-    except (AttributeError, RuntimeError, TypeError):  # The long way says what is wrong.
-        return None
 
 
 def _new(kind: str, kernel: Sizes, stride: Sizes | None, padding: Padding, *options: Any) -> Pool:
