@@ -26,12 +26,17 @@ def _surplus(case: Case) -> int:
     return surplus
 
 
-def eager(case: Case, x: Tensor) -> Tensor:
+def eager_call(case: Case) -> Peer:
+    """PyTorch's own call with no Python around it. Its surplus outputs are left on."""
     if case.op == "avg" and case.kernel == case.h == case.w and not case.pad_after:
-        return x.mean((2, 3), keepdim=True)
+        return partial(torch.mean, dim=(2, 3), keepdim=True)
     average = partial(functional.avg_pool2d, count_include_pad=bool(case.count_include_pad))
-    y = (functional.max_pool2d if case.op == "max" else average)(x, case.kernel, case.stride, case.pad_after)
-    return y[..., _surplus(case) :, _surplus(case) :]
+    window = {"kernel_size": case.kernel, "stride": case.stride, "padding": case.pad_after}
+    return partial(functional.max_pool2d if case.op == "max" else average, **window)
+
+
+def eager(case: Case, x: Tensor) -> Tensor:
+    return eager_call(case)(x)[..., _surplus(case) :, _surplus(case) :]
 
 
 def compiled(case: Case) -> Peer:

@@ -3,6 +3,7 @@
 Every contender is a CUDA graph of one call after another, over buffers that rotate past the L2 cache, timed on the
 device. tractlab's graphs hide each launch behind the kernel before; `unhidden` is the same kernel without that, as the
 peers run. The copy is the faster of PyTorch's and tractlab's, launch hidden, for the bytes that the pool moves.
+`call` and `eager_call` have no graph: they are the public functions on PyTorch tensors, one call after another.
 """
 
 import argparse
@@ -34,6 +35,8 @@ from tractlab.tasks.copy import Copy
 
 FORMS = list(itertools.product(("NCHW", "NHWC"), ("float32", "float16")))
 GROUPS = (("suite", 32), ("suite", 1), ("untuned", 32))
+CALLS = 64
+"""Enough to pass the L2 cache wherever the GPU, not the host, sets the pace."""
 
 
 def timed(replay: Callable[[], object], calls: int, keep: object) -> SelfTimed:
@@ -70,6 +73,14 @@ def ours(task: Task, inputs: Sequence[Tensor], knobs: Knobs | None = None, hide:
     return timed(program.run, len(inputs), program)
 
 
+def called(function: gpu_peers.Peer, inputs: Sequence[Tensor]) -> SelfTimed:
+    def replay() -> None:
+        for x in inputs:
+            function(x)
+
+    return timed(replay, len(inputs), None)
+
+
 def floor_of(task: Task) -> Copy:
     return Copy(*[View.dense("float32", (task.nbytes // 32 * 4,))] * 2)
 
@@ -96,6 +107,9 @@ def measure(group: str, batch: int, case: Case, layout: str, dtype: str, with_co
     contenders |= {"tractlab": ours(task, inputs), "unhidden": ours(task, inputs, hide=False)}
     contenders |= {"copy": ours(floor, plain), "torch_copy": theirs(torch.neg, plain)}
     contenders |= {"tract": ours(task, inputs, {"strategy": "tract"})} if peers else {}
+    if peers:
+        contenders |= {"call": called(case.pool("NCHW"), inputs[:CALLS])}
+        contenders |= {"eager_call": called(gpu_peers.eager_call(case), inputs[:CALLS])}
     times = {name: timing.median * 1e6 for name, timing in race(contenders, budget=0).items()}
     times["copy"] = min(times["copy"], times["torch_copy"])
     strategy = find_device("cuda").knobs(task)["strategy"]
@@ -110,6 +124,9 @@ def summarise(table: pd.DataFrame) -> None:
             if name in rows and rows[name].notna().all():
                 hidden, unhidden = rows[name] / rows["tractlab"], rows[name] / rows["unhidden"]
                 print(f"  {name} / tractlab: {_mean(hidden)} ({hidden.min():.2f}), {_mean(unhidden)}")
+        if rows["call"].notna().all():
+            lead = rows["eager_call"] / rows["call"]
+            print(f"  eager_call / call: {_mean(lead)} ({lead.min():.2f})")
         over = rows["tractlab"] / rows["copy"]
         print(f"  tractlab / copy: {_mean(over)} ({over.max():.2f}), {_mean(rows['unhidden'] / rows['torch_copy'])}")
 
@@ -129,6 +146,8 @@ def host_costs() -> None:
         time.sleep(0.5)
         later = race({name: lambda x=x: tl.max_pool(x, 3, 2)}, budget=0.2)[name].median
         print(f"max_pool on {name}: {first * 1e3:.0f} ms on a new shape, then {later * 1e6:.0f} us a call")
+    later = race({0: lambda: torch.nn.functional.max_pool2d(tensor, 3, 2)}, budget=0.2)[0].median
+    print(f"PyTorch's max_pool2d: {later * 1e6:.0f} us a call")
 
 
 def main() -> None:
