@@ -1,15 +1,16 @@
 VENV := .venv
 BIN := $(VENV)/bin
 GPU := $(if $(shell command -v nvidia-smi),--editable ".[cuda]")
-SUITABLE := import sys; sys.exit(sys.version_info < (3, 11))
+VERSION := $(shell cat .python-version)
+SUITABLE := import sys; sys.exit(not sys.version.startswith("$(VERSION)."))
 
 ifneq ($(shell command -v uv),)
-CREATE := uv venv --quiet --python ">=3.11" $(VENV)
+CREATE := uv venv --quiet --python $(VERSION) $(VENV)
 INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
 else
-PYTHON ?= $(shell for name in python3.14 python3.13 python3.12 python3.11 python3; do \
+PYTHON ?= $(shell for name in python$(VERSION) python3; do \
 	$$name -c '$(SUITABLE)' 2>/dev/null && echo $$name && break; done)
-ADVICE := tractlab needs Python 3.11 or later. Install uv ("brew install uv" on a Mac), which fetches one, or get it from python.org
+ADVICE := tractlab needs Python $(VERSION). Install uv ("brew install uv" on a Mac), which fetches one, or get it from python.org
 CREATE = $(or $(PYTHON),$(error $(ADVICE))) -m venv $(VENV)
 INSTALL := $(BIN)/python -m pip install --quiet
 endif

@@ -75,7 +75,7 @@ def run_node(
 def supports_device(device: str) -> bool:
     try:
         find_device(device.lower())
-    except (ArgumentError, DeviceError):
+    except ArgumentError, DeviceError:
         return False
     return True
 

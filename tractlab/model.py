@@ -36,7 +36,7 @@ class Model(Network):
 
         return trace(self, inputs, max_bytes=max_bytes, **options)
 
-    def cut(self, inputs: Names = None, outputs: Names = None) -> "Model":
+    def cut(self, inputs: Names = None, outputs: Names = None) -> Model:
         """The sub-model between these tensors, by default the model's own inputs and outputs.
 
         A node's name stands for its first output. Weights are shared, not copied.

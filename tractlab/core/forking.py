@@ -2,12 +2,9 @@
 
 import functools
 import os
-import sys
 import threading
-from contextlib import nullcontext
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 NO_FORK = threading.RLock()
 """A fork waits for this. Hold it round code that takes locks of its own, such as LLVM."""
@@ -18,17 +15,6 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=NO_FORK.release,
         after_in_child=NO_FORK._at_fork_reinit,  # type: ignore[attr-defined]
     )
-
-if TYPE_CHECKING or sys.version_info >= (3, 12):
-    from functools import cached_property as cached_property
-else:
-
-    class cached_property(functools.cached_property):
-        """Without the lock that all instances of a class share in Python 3.11."""
-
-        def __init__(self, function):
-            super().__init__(function)
-            self.lock = nullcontext()
 
 
 @functools.cache

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
 
-from tractlab.core.forking import cached_property
 from tractlab.core.text import dims
 from tractlab.core.view import Array, Shape
 
@@ -78,7 +78,7 @@ class Node:
         return self.origins or (self.name,)
 
     @property
-    def subgraphs(self) -> Iterator["Graph"]:
+    def subgraphs(self) -> Iterator[Graph]:
         return (value for value in self.attributes.values() if isinstance(value, Graph))
 
     @property
@@ -140,14 +140,14 @@ class Graph:
         own = {*self.inputs, *self.constants, *self.producers}
         return tuple(name for name in dict.fromkeys((*self.consumers, *self.outputs)) if name not in own)
 
-    def closed(self, outer: "Graph") -> "Graph":
+    def closed(self, outer: Graph) -> Graph:
         """A subgraph as a graph of its own: what it takes from `outer` is a constant, or an input after its own."""
         constants = {name: outer.constants[name] for name in self.captures if name in outer.constants}
         taken = {name: outer.type(name) for name in self.captures if name not in constants}
         inputs, types = (*self.inputs, *taken), {**self.types, **taken}
         return replace(self, inputs=inputs, types=types, constants={**self.constants, **constants})
 
-    def part(self, nodes: Sequence[Node]) -> "Graph":
+    def part(self, nodes: Sequence[Node]) -> Graph:
         """Some of its nodes as a graph that takes what they read, and gives what the rest needs of them."""
         inside = set(nodes)
         made = dict.fromkeys(name for node in nodes for name in node.outputs if name)

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 from tractlab.core.errors import ArgumentError
 from tractlab.core.text import dims
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +46,13 @@ class Layout:
                 f"layout {self} has {self.rank} axes, but shape {dims(shape)} has {len(shape)}; {advice}"
             )
 
-    def canonical(self, values: Sequence[T], batch: T) -> tuple[T, ...]:
+    def canonical[T](self, values: Sequence[T], batch: T) -> tuple[T, ...]:
         """Per-axis `values`, such as a shape or strides, in canonical order. `batch` stands in for a missing N."""
         self.check(values)
         n, *rest = values if self.batched else (batch, *values)
         return (n, rest[-1], *rest[:-1]) if self.channels_last else (n, *rest)
 
-    def arrange(self, canonical: Sequence[T]) -> tuple[T, ...]:
+    def arrange[T](self, canonical: Sequence[T]) -> tuple[T, ...]:
         """The inverse of `canonical`."""
         n, c, *spatial = canonical
         return ((n, *spatial, c) if self.channels_last else (n, c, *spatial))[not self.batched :]

@@ -167,7 +167,7 @@ def _whole(name: str, value: Any, least: int) -> int:
     """Equal values meet in caches, so 2.0 must mean what 2 does."""
     try:
         number = int(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         number = None
     if number is None or number != value:
         raise ArgumentError(f"{name} must be made of whole numbers, got {value!r}")

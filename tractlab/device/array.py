@@ -66,7 +66,7 @@ class DeviceArray:
         array = self.view.over(memory, -reach.start * width)
         return array if len(reach) == self.size else array.copy(order="K")
 
-    def overlaps(self, other: "DeviceArray") -> bool:
+    def overlaps(self, other: DeviceArray) -> bool:
         """Whether the bytes from its lowest element to its highest meet those of another."""
         (memory, mine), (others, theirs) = self._extent(), other._extent()
         shared = self.device is other.device and memory is others

@@ -7,11 +7,8 @@ import uuid
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import platformdirs
-
-T = TypeVar("T")
 
 _CHECKSUM = hashlib.sha256().digest_size
 
@@ -26,7 +23,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
 
 
-class MemoryCache(Generic[T]):
+class MemoryCache[T]:
     """The `limit` most recently used values. It takes no lock, so it is safe across threads and fork.
 
     Two threads that miss at once both call `make`, and go on to share one of the results.

@@ -54,7 +54,7 @@ def _is_small(graph: Graph) -> bool:
     )
 
 
-def on_runtime(graph: Graph, threads: int | None, optimised: bool, alone: bool) -> "_Session":
+def on_runtime(graph: Graph, threads: int | None, optimised: bool, alone: bool) -> _Session:
     ort = onnx_runtime()
     options = ort.SessionOptions()
     options.log_severity_level = 4

@@ -35,7 +35,7 @@ _LOOKUP_PATIENCE, _PATIENCE = 0.25, 30.0
 edition = 0
 """Counts this process's changes to the store, so that whatever was compiled before one can tell."""
 
-_trying: ContextVar[Mapping["Key", "Knobs"] | None] = ContextVar("trying", default=None)
+_trying: "ContextVar[Mapping[Key, Knobs] | None]" = ContextVar("trying", default=None)
 
 
 class StoreError(TractlabError):
@@ -56,7 +56,7 @@ class Key(NamedTuple):
     task: str
 
     @classmethod
-    def of(cls, device: "Device", task: Task, threads: int | None = None) -> "Key":
+    def of(cls, device: "Device", task: Task, threads: int | None = None) -> Key:
         """What wins under a limit on CPU threads says nothing about another limit."""
         limit = None if threads == device.limits.get("threads") else threads and int(threads)
         api = device.name.partition(":")[0]
@@ -86,12 +86,12 @@ def winner(device: "Device", task: Task, threads: int | None = None) -> "Knobs |
         kept = _winners(path, stat.st_ino, stat.st_mtime_ns, stat.st_size, edition)
         text = kept.get(Key.of(device, task, threads)) if kept else None
         return None if text is None else parse_knobs(text)
-    except (OSError, StoreError, ValueError, AttributeError, TypeError):
+    except OSError, StoreError, ValueError, AttributeError, TypeError:
         return None
 
 
 @contextmanager
-def trying(winners: Mapping[Key, "Knobs"]) -> Iterator[None]:
+def trying(winners: "Mapping[Key, Knobs]") -> Iterator[None]:
     """Within this, and on this thread, these stand in for the whole store."""
     token = _trying.set(winners)
     try:
@@ -168,14 +168,14 @@ def _is_blank(database: "sqlite3.Connection", path: Path) -> bool:
 
 
 @contextmanager
-def _opened(path: Path, mode: str, patience: float) -> Iterator["sqlite3.Connection"]:
+def _opened(path: Path, mode: str, patience: float) -> "Iterator[sqlite3.Connection]":
     import sqlite3
 
     try:
         if "c" in mode:
             path.parent.mkdir(parents=True, exist_ok=True)
         uri = f"{path.absolute().as_uri()}?mode={mode}"
-        with closing(sqlite3.connect(uri, patience, isolation_level=None, uri=True)) as database:
+        with closing(sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True)) as database:
             yield database
     except (OSError, sqlite3.Error) as error:
         # The plain error is that of a missing table or column. A lock or a full disk is no fault of the file's.

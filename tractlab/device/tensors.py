@@ -19,7 +19,7 @@ def host_memory(x: Any) -> Array | None:
     """A plain tensor on the CPU as a NumPy array."""
     try:
         return x.numpy() if type(x).__module__ == "torch" and x.is_cpu else None
-    except (AttributeError, RuntimeError, TypeError):  # DLPack says what is wrong.
+    except AttributeError, RuntimeError, TypeError:  # DLPack says what is wrong.
         return None
 
 
@@ -39,7 +39,7 @@ def gpu_memory(x: Any) -> tuple[int, int, Form] | None:
         if not pointer or torch._C._cuda_getCurrentRawStream(ordinal):
             return None
         return ordinal, pointer, (x.dtype, x.shape, x.stride(), math.gcd(ALIGN, pointer))
-    except (AttributeError, RuntimeError):  # DLPack says what is wrong.
+    except AttributeError, RuntimeError:  # DLPack says what is wrong.
         return None
 
 

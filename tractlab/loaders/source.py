@@ -67,7 +67,7 @@ def _parse(data: bytes) -> onnx.ModelProto | bytes:
         model = onnx.ModelProto.FromString(data)
         if model.HasField("graph") and (model.ir_version or model.opset_import):
             return model
-    except (DecodeError, UnicodeDecodeError):
+    except DecodeError, UnicodeDecodeError:
         pass
     raise ModelError(
         foreign.describe_bytes(data[: foreign.HEAD])

@@ -51,7 +51,7 @@ def _distance(a: Array, b: Array) -> Array:
     """NaN matches only NaN, and an infinity only itself."""
     with np.errstate(invalid="ignore", over="ignore"):
         gap = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)
+    return np.asarray(np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap))
 
 
 def same(a: Any, b: Any) -> bool:

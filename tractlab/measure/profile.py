@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from tractlab.core.errors import ArgumentError, UnsupportedError
-from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph
 from tractlab.core.text import count_text, frame
 from tractlab.measure.cut import arithmetic, bound_to

@@ -53,7 +53,7 @@ def _start(graph: Graph, tensor: str, position: Sequence[int | None] | None) -> 
     try:
         picks = [n // 2 for n in shape] if position is None else [*[None] * (len(shape) - len(position)), *position]
         spots = [None if pick is None else range(n)[operator.index(pick)] for n, pick in zip(shape, picks, strict=True)]
-    except (IndexError, TypeError, ValueError):
+    except IndexError, TypeError, ValueError:
         raise ArgumentError(f"position {position!r} is not in {tensor!r}, whose shape is {dims(shape)}") from None
     return tuple(range(n) if spot is None else range(spot, spot + 1) for n, spot in zip(shape, spots))
 

@@ -29,7 +29,7 @@ class Side:
     options: Mapping[str, Any]
 
     @classmethod
-    def of(cls, side: str | Mapping[str, Any]) -> "Side":
+    def of(cls, side: str | Mapping[str, Any]) -> Side:
         if isinstance(side, Mapping):
             settings = (f"{name}={value}" for name, value in side.items() if name != "device" and value is not None)
             return cls(" ".join((find_device(side.get("device", "auto")).name, *settings)), "", dict(side))

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from tractlab.core.errors import ModelError
-from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph, Node
 from tractlab.device import store
 from tractlab.device.cache import MemoryCache

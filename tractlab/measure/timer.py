@@ -6,11 +6,8 @@ import statistics
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tractlab.core.errors import ArgumentError
-
-K = TypeVar("K", bound=Hashable)
 
 TIE = 0.02
 """Times closer than this share are a tie however steady they are: memory placement alone moves them as much."""
@@ -56,11 +53,11 @@ class Timing:
         low, _, high = statistics.quantiles(self.samples, n=4, method="inclusive")
         return high - low
 
-    def over(self, other: "Timing") -> "Timing":
+    def over(self, other: Timing) -> Timing:
         """How many times longer this took than another from the same race, round by round."""
         return Timing(tuple(a / b if b else math.inf if a else 1.0 for a, b in zip(self.samples, other.samples)))
 
-    def ties(self, other: "Timing") -> bool:
+    def ties(self, other: Timing) -> bool:
         """Whether the race failed to show that either is faster."""
         ratio = self.over(other)
         low, high = ratio.interval
@@ -71,7 +68,7 @@ class Timing:
         return f"<Timing {self.median:.4g} ({low:.4g} to {high:.4g}), {len(self.samples)} rounds>"
 
 
-def race(
+def race[K: Hashable](
     contenders: Mapping[K, Contender],
     budget: float = 1.0,
     *,
@@ -110,7 +107,7 @@ def clock(contender: Contender, budget: float = 0.2, *, min_rounds: int = 6) -> 
     return race({0: contender}, budget, min_rounds=min_rounds)[0]
 
 
-def leaders(timings: Mapping[K, Timing]) -> list[K]:
+def leaders[K: Hashable](timings: Mapping[K, Timing]) -> list[K]:
     """The fastest of a race, then every contender that ties with it."""
     ranked = sorted(timings, key=lambda key: timings[key].median)
     return [key for key in ranked if timings[key].ties(timings[ranked[0]])]

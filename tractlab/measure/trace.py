@@ -4,13 +4,13 @@ import copy
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tractlab.core.errors import ArgumentError
-from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph, Node
 from tractlab.core.text import dims, frame, size_text
 from tractlab.measure.cut import KEPT_BYTES, tensor_named
@@ -67,7 +67,7 @@ class Trace(Result, Mapping[str, Any]):
                     if last_reader.get(name, node.name) == node.name:
                         live.pop(name, None)
 
-    def replace(self, name: str, value: Any) -> "Trace":
+    def replace(self, name: str, value: Any) -> Trace:
         """The trace of a run in which this tensor has another value. Whatever depends on it is computed from that."""
         name = tensor_named(self.graph, name)
         slot = replace(self.graph, inputs=(name,), types={name: self.graph.type(name)}, constants={})

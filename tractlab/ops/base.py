@@ -29,7 +29,7 @@ class Site:
     opset: int
 
     @classmethod
-    def of(cls, node: Node, graph: Graph) -> "Site":
+    def of(cls, node: Node, graph: Graph) -> Site:
         return cls(node, graph.types, graph.constants, graph.opset)
 
     def get(self, attribute: str, default: Any = None) -> Any:

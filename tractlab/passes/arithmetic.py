@@ -51,7 +51,7 @@ def calculate(site: Site, out: TensorType) -> Array | None:
 def _move(site: Site, values: Sequence[Array]) -> Array | None:
     try:
         return np.asarray(_MOVES[site.node.op](site, *values), values[0].dtype)
-    except (IndexError, ValueError, TypeError):
+    except IndexError, ValueError, TypeError:
         return None  # The library that runs this node says what is wrong with it.
 
 

@@ -51,7 +51,7 @@ class Change:
     nodes: tuple[str, ...]
 
     @classmethod
-    def between(cls, name: str, before: Graph, after: Graph) -> "Change":
+    def between(cls, name: str, before: Graph, after: Graph) -> Change:
         kept = set(after.nodes)
         return cls(name, len(before.nodes), len(after.nodes), origins(*(n for n in before.nodes if n not in kept)))
 

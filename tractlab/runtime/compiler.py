@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from tractlab.core.errors import ModelError, blame
-from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.device.cache import MemoryCache
 from tractlab.device.library import Library

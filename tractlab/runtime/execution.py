@@ -4,13 +4,12 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from tractlab.core.errors import ArgumentError, ModelError
-from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph, TensorType
 from tractlab.core.view import Array, View
 from tractlab.device.array import DeviceArray

@@ -4,13 +4,13 @@ import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tractlab.core.errors import ArgumentError, TractlabError
-from tractlab.core.forking import cached_property
 from tractlab.core.graph import Graph, Node, TensorType
 from tractlab.core.layout import Layout
 from tractlab.core.text import card, dims
@@ -74,7 +74,7 @@ class Network:
         rows = [tuple(ModelNode(node, self).facts().values()) for node in self.graph.nodes]
         return pd.DataFrame(rows, columns=columns).astype({"flops": "Int64", "bytes": "Int64"})
 
-    def node(self, name: str) -> "ModelNode":
+    def node(self, name: str) -> ModelNode:
         """The node of this name, or the one that makes the tensor of this name."""
         found = next((node for node in self.graph.nodes if node.name == name), self.graph.producers.get(name))
         if found is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -20,7 +20,6 @@ from tractlab.device.registry import find_device
 from tractlab.tasks.base import Task
 from tractlab.tasks.copy import Copy
 
-F = TypeVar("F", bound=Callable[..., Any])
 Settings = tuple[tuple[str, Any], ...]
 """Given knobs, in a form that can be a key."""
 
@@ -30,7 +29,7 @@ _OVERLAP_WORK = 1 << 20
 _clearers: list[Callable[[], None]] = []
 
 
-def remembered(function: F) -> F:
+def remembered[F: Callable[..., Any]](function: F) -> F:
     """A bounded cache that `forget_calls` clears."""
     cached: Any = lru_cache(256, typed=True)(function)
     _clearers.append(cached.cache_clear)
@@ -180,5 +179,5 @@ def check_targets(x: DeviceArray, targets: Sequence[DeviceArray], wanted: Sequen
 
 def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
     if a.device is b.device and a.device.name == "cpu":
-        return np.may_share_memory(on_host(a), on_host(b), max_work=_OVERLAP_WORK)  # type: ignore[arg-type]
+        return np.may_share_memory(on_host(a), on_host(b), max_work=_OVERLAP_WORK)
     return a.overlaps(b)

@@ -48,7 +48,7 @@ class _Rooms:
 class _Draft(Lowering):
     """One node lowered for one device. `types` maps declared types to those it computes in."""
 
-    def __init__(self, site: Site, placer: "_Placer", device: Device, types: dict[DType, DType]) -> None:
+    def __init__(self, site: Site, placer: _Placer, device: Device, types: dict[DType, DType]) -> None:
         super().__init__(site)
         self.placer, self.device, self.working, self.layout = placer, device, types, placer.options.layout
         self.jobs: list[Job] = []

@@ -51,7 +51,7 @@ class Plan:
         results = [result if isinstance(result, _HOSTED) else hand_back(result, example) for result in results]
         return dict(zip(self._source.outputs, results))
 
-    def prepare(self, inputs: Any = None) -> "Plan":
+    def prepare(self, inputs: Any = None) -> Plan:
         """Compile for inputs like these now, so that the tables describe them."""
         self._compiler.schedule(on_host(self._source, inputs))
         return self

@@ -18,7 +18,7 @@ class Sessions:
         self.graph, self._threads = graph, threads
         self._libraries: MemoryCache[Library] = MemoryCache(MAX_SESSIONS)
 
-    def runner(self, part: Graph) -> "Shared":
+    def runner(self, part: Graph) -> Shared:
         """`part` is cut from the graph at one size. What was folded only at that size becomes an input."""
         sized = {name: value for name, value in part.constants.items() if name not in self.graph.constants}
         inputs = (*part.inputs, *sized)

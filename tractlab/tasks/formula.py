@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from tractlab.core.forking import cached_property
 from tractlab.core.view import Array
-
-T = TypeVar("T")
 
 PRIMITIVES: Mapping[str, Callable[..., Any]] = {
     "add": np.add,
@@ -39,24 +37,24 @@ class Formula:
     """A primitive applied to `operands`, or a leaf: `"argument"` number `value`, or the `"constant"` `value`."""
 
     op: str
-    operands: tuple["Formula", ...] = ()
+    operands: tuple[Formula, ...] = ()
     value: float = 0
     sign: float = field(default=1, repr=False)
     """Of `value`. Without it 0.0 and -0.0 would be equal, and share their code."""
 
-    def __add__(self, other: "Formula | float") -> "Formula":
+    def __add__(self, other: Formula | float) -> Formula:
         return apply("add", self, other)
 
-    def __sub__(self, other: "Formula | float") -> "Formula":
+    def __sub__(self, other: Formula | float) -> Formula:
         return apply("sub", self, other)
 
-    def __mul__(self, other: "Formula | float") -> "Formula":
+    def __mul__(self, other: Formula | float) -> Formula:
         return apply("mul", self, other)
 
-    def __truediv__(self, other: "Formula | float") -> "Formula":
+    def __truediv__(self, other: Formula | float) -> Formula:
         return apply("div", self, other)
 
-    def __neg__(self) -> "Formula":
+    def __neg__(self) -> Formula:
         return apply("neg", self)
 
     def __hash__(self) -> int:
@@ -72,7 +70,7 @@ class Formula:
         """The number of primitives in the tree."""
         return bool(self.operands) + sum(operand.size for operand in self.operands)
 
-    def fold(self, arguments: Sequence[T], constant: Callable[[float], T], primitive: Callable[..., T]) -> T:
+    def fold[T](self, arguments: Sequence[T], constant: Callable[[float], T], primitive: Callable[..., T]) -> T:
         """Translate from the leaves up with `primitive(op, *operands)`, visiting equal subtrees once."""
         done: dict[Formula, T] = {}
 
@@ -87,7 +85,7 @@ class Formula:
 
         return visit(self)
 
-    def substitute(self, arguments: Sequence["Formula"]) -> "Formula":
+    def substitute(self, arguments: Sequence[Formula]) -> Formula:
         return self.fold(arguments, constant, apply)
 
     def evaluate(self, arguments: Sequence[Array]) -> Array:

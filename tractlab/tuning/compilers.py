@@ -15,7 +15,7 @@ from tractlab.tuning.child import Child, streams
 
 _IDLE_SECONDS = 60.0
 _idle: queue.LifoQueue[Child] = queue.LifoQueue()
-_room = threading.Semaphore(min(16, os.cpu_count() or 1))
+_room = threading.Semaphore(min(16, os.process_cpu_count() or 1))
 
 
 def precompile(source: str, arch: int) -> bool:

@@ -68,7 +68,7 @@ class Tunings(Result):
     def _entry(self, row: int) -> Entry:
         try:
             return self._entries[operator.index(row)]
-        except (IndexError, TypeError):
+        except IndexError, TypeError:
             raise ArgumentError(f"there is no row {row!r}; the store has {len(self)}, numbered from 0") from None
 
     def _row(self, row: int, entry: Entry) -> list[object]:

@@ -25,7 +25,7 @@ class Memory(NamedTuple):
     offset: int
 
     @classmethod
-    def of(cls, view: View, images: Array | None = None) -> "Memory":
+    def of(cls, view: View, images: Array | None = None) -> Memory:
         memory = cls(view, *poisoned(view))
         if images is not None:
             memory.fill(images)

@@ -28,7 +28,7 @@ class Cluster:
     width: int
 
     @classmethod
-    def of(cls, executor: Any) -> "Cluster":
+    def of(cls, executor: Any) -> Cluster:
         if hasattr(executor, "get_executor"):  # A Dask client. Equal calls must run again, so they are not pure.
             return cls(executor.get_executor(pure=False), max(1, sum(executor.nthreads().values())))
         if not isinstance(executor, Executor):

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tractlab.core.errors import ArgumentError
-from tractlab.core.forking import cached_property
 from tractlab.core.graph import UNKNOWN, Graph, Node, TensorType
 from tractlab.core.text import count_text, size_text
 from tractlab.device import store

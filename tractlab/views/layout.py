@@ -46,7 +46,7 @@ def show_layout(
     transpose: Sequence[int] = (),
     line_bytes: int = 64,
     device: str = "auto",
-) -> "LayoutView":
+) -> LayoutView:
     """Show where the elements of a tensor lie in memory, and what a pool must fetch in each layout.
 
     `shape` is NCHW or CHW, unless `pool` has its channels last; an array or a pool node of a model gives its own.
@@ -89,7 +89,7 @@ class LayoutView(Drawing):
 
     def __init__(self, pool: Pool, shape: Shape, dtype: np.dtype[Any], settings: dict[str, Any], device: str) -> None:
         self.pool, self._shape, self._dtype = pool, shape, dtype
-        self.timings: pd.DataFrame | None = None
+        self.timings: "pd.DataFrame | None" = None
         super().__init__(settings=settings, frame=self._draw(settings), device=str(device))
         self.observe(self._changed, "settings")
 

@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from tractlab.core.errors import ArgumentError
-from tractlab.core.forking import cached_property
 from tractlab.core.view import Array, Shape, View, channels_last
 from tractlab.ops.poolspec import PoolSpec
 

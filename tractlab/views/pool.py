@@ -32,7 +32,7 @@ _WIDTH = 720
 
 def show_pool(
     pool: Any, x: Any = None, *, beside: Pool | None = None, mode: str = "values", batch: int = 0, channel: int = 0
-) -> "PoolView":
+) -> PoolView:
     """Show how a `Pool`, or a pool node of a model, slides over `x`.
 
     `x` is an array or a shape in the pool's layout, the spatial axes alone, or an image or its path. A node brings its

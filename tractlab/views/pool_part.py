@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tractlab.core.forking import cached_property
 from tractlab.core.text import count_text, dims
 from tractlab.core.view import Array, Shape
 from tractlab.core.window import Axis, Window

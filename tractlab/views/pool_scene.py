@@ -221,7 +221,7 @@ def _input_sample(part: Part, mode: str) -> Array:
     if mode == "coverage":
         counts = ([len(readers(axis, p)) for p in positions] for axis, positions in zip(part.window, picks))
         return np.asarray(math.prod(np.ix_(*counts)))
-    return part.plane[np.ix_(*picks)]
+    return np.asarray(part.plane[np.ix_(*picks)])
 
 
 def _output_sample(part: Part) -> Array | None:

@@ -88,7 +88,7 @@ class Scene:
             self.add(Text(0, self.height + size * 0.8, line, size, color, bold=bold))
             self.height += size * 1.55
 
-    def place(self, other: "Scene", x: float, y: float) -> None:
+    def place(self, other: Scene, x: float, y: float) -> None:
         """Draw another scene with its corner at `x`, `y`, and grow to hold it."""
         self.shapes += (_moved(shape, x, y) for shape in other.shapes)
         self.marks += (mark._replace(x=mark.x + x, y=mark.y + y) for mark in other.marks)

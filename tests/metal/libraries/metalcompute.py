@@ -49,15 +49,15 @@ class Device:
             raise error("Could not make buffer")
         if data is not None:
             memory[:] = np.frombuffer(data.tobytes(), np.uint8)
-        buffer = _Buffer(memory.size, np.uint8, memory)
-        buffer.is_handle = True
-        return buffer
+        return _Buffer(memory)
 
 
-class _Buffer(np.ndarray):
-    """An array only because Python 3.11 has no other way to offer the buffer protocol. Its views are not handles."""
+class _Buffer:
+    def __init__(self, memory):
+        self._memory = memory
 
-    is_handle = False
+    def __buffer__(self, flags):
+        return memoryview(self._memory)
 
 
 class _Kernel(NamedTuple):
@@ -76,7 +76,7 @@ class _Function(NamedTuple):
     def __call__(self, count, /, *arguments, **ignored):
         if not arguments:
             raise error("Buffer not found")
-        buffers = [given if getattr(given, "is_handle", False) else Device().buffer(given) for given in arguments]
+        buffers = [(given if isinstance(given, _Buffer) else Device().buffer(given))._memory for given in arguments]
         threads = self.library.max_threads // host.EXECUTION_WIDTH * host.EXECUTION_WIDTH
         if not threads:
             raise host.Crash("division by zero")

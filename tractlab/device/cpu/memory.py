@@ -33,7 +33,7 @@ class Pointer:
     def __str__(self) -> str:
         return f"ptr {self.name}"
 
-    def __add__(self, offset: Index) -> "Pointer":
+    def __add__(self, offset: Index) -> Pointer:
         if isinstance(offset, Value):
             step = str(offset)
         elif offset:
@@ -42,14 +42,14 @@ class Pointer:
             return self
         return self._derived(f"getelementptr {self.element}, {self}, {step}")
 
-    def view(self, dtype: DTypeLike) -> "Pointer":
+    def view(self, dtype: DTypeLike) -> Pointer:
         return Pointer(self.builder, dtype, self.name)
 
-    def unless(self, condition: Value, other: "Pointer") -> "Pointer":
+    def unless(self, condition: Value, other: Pointer) -> Pointer:
         """`other` where the condition holds, else this one."""
         return self._derived(f"select {condition}, {other}, {self}")
 
-    def follow(self, dtype: DTypeLike) -> "Pointer":
+    def follow(self, dtype: DTypeLike) -> Pointer:
         """The pointer that is stored here."""
         return Pointer(self.builder, dtype, self.builder.effect(INDEX, f"load ptr, {self}").name)
 
@@ -134,7 +134,7 @@ class Pointer:
         pair = b.effect(BOOL, f"cmpxchg {self}, {b.lift(expected)}, {b.lift(new)} seq_cst seq_cst")
         return b.pure(BOOL, f"extractvalue {{i64, i1}} {pair.name}, 1")
 
-    def _derived(self, instruction: str) -> "Pointer":
+    def _derived(self, instruction: str) -> Pointer:
         return Pointer(self.builder, self.dtype, self.builder.pure(INDEX, instruction).name)
 
     def _decoded(self, bits: Value) -> Value:

@@ -75,9 +75,7 @@ def host(lanes: int | None = None) -> Target:
 
 def cores() -> int:
     """How many processors this process may run on, without a Mac's efficiency cores, which would lag behind."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    count = ctypes.c_int(os.cpu_count() or 1)
+    count = ctypes.c_int(os.process_cpu_count() or 1)
     if sys.platform == "darwin":
         size = ctypes.c_size_t(ctypes.sizeof(count))
         ctypes.CDLL(None).sysctlbyname(

@@ -57,7 +57,7 @@ def checked_threads(threads: object) -> int:
     return min(int(threads), MAX_THREADS)
 
 
-def _api(name: str, result: type | None, *parameters: type) -> "ctypes._CFunctionType":
+def _api(name: str, result: type | None, *parameters: type) -> ctypes._CFunctionType:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 

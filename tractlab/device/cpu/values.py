@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,11 +20,11 @@ class Type(NamedTuple):
     lanes: int = 1
 
     @classmethod
-    def of(cls, dtype: DTypeLike, lanes: int = 1) -> "Type":
+    def of(cls, dtype: DTypeLike, lanes: int = 1) -> Type:
         dtype = np.dtype(dtype)
         return cls(dtype.kind if dtype.kind in "fi" else "u", 8 * dtype.itemsize, lanes)
 
-    def times(self, lanes: int) -> "Type":
+    def times(self, lanes: int) -> Type:
         return Type(self.kind, self.bits, lanes)
 
     @property
@@ -56,15 +56,15 @@ def _spelled(type: Type) -> str:
 
 INDEX, FLOAT, BOOL = Type("i", 64), Type("f", 32), Type("b", 1)
 
-Operand = Union["Value", float]
-Index = Union["Value", int]
+type Operand = Value | float
+type Index = Value | int
 """An int64 scalar. What is known while the code is written stays a Python int."""
 
 
 def _arithmetic(
     on_floats: str, signed: str, unsigned: str = "", *, neutral: int | None = None, flip: bool = False
 ) -> Any:
-    def operator(self: "Value", other: Operand) -> "Value":
+    def operator(self: Value, other: Operand) -> Value:
         if type(other) is int and other == neutral and self.type.kind != "f":
             return self
         left, right = self.builder.alike(other, self) if flip else self.builder.alike(self, other)
@@ -116,32 +116,32 @@ class Value:
     unordered = _arithmetic("fcmp uno", "")
     """Whether either operand is NaN."""
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         negated: Value = self.builder.pure(self.type, f"fneg {self}") if self.type.kind == "f" else 0 - self
         return negated
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         inverted: Value = self ^ (1 if self.type.kind == "b" else -1)
         return inverted
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return self.builder.intrinsic("fabs", self)
 
-    def lane(self, index: int) -> "Value":
+    def lane(self, index: int) -> Value:
         if self.lanes == 1:
             return self
         return self.builder.pure(self.type.times(1), f"extractelement {self}, i32 {index}")
 
-    def with_lane(self, index: int, scalar: "Value") -> "Value":
+    def with_lane(self, index: int, scalar: Value) -> Value:
         if self.lanes == 1:
             return scalar
         return self.builder.pure(self.type, f"insertelement {self}, {scalar}, i32 {index}")
 
-    def splat(self, lanes: int) -> "Value":
+    def splat(self, lanes: int) -> Value:
         """A scalar in every lane."""
         return self if lanes == self.lanes else self.pick([0] * lanes)
 
-    def pick(self, lanes: Sequence[int | None], other: "Value | None" = None) -> "Value":
+    def pick(self, lanes: Sequence[int | None], other: Value | None = None) -> Value:
         """A shuffle. Numbers past this value's lanes pick from `other`, and None leaves a lane with any value."""
         if len(lanes) == self.lanes and all(lane in (at, None) for at, lane in enumerate(lanes)):
             return self
@@ -156,7 +156,7 @@ class Value:
         shuffle = f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>"
         return self.builder.pure(self.type.times(len(lanes)), shuffle)
 
-    def to(self, dtype: DTypeLike | Type) -> "Value":
+    def to(self, dtype: DTypeLike | Type) -> Value:
         """The same numbers in another type. Floats become integers by truncation."""
         old, new = self.type, (dtype if isinstance(dtype, Type) else Type.of(dtype)).times(self.lanes)
         if (old.kind == "f") != (new.kind == "f"):
@@ -170,7 +170,7 @@ class Value:
             op = "trunc" if new.bits < old.bits else "sext" if old.kind == "i" else "zext"
         return self.builder.pure(new, f"{op} {self} to {new}")
 
-    def view(self, dtype: DTypeLike | Type) -> "Value":
+    def view(self, dtype: DTypeLike | Type) -> Value:
         """The same bits as another type, with as many lanes as they fill."""
         new = dtype if isinstance(dtype, Type) else Type.of(dtype)
         new = new.times(self.type.bits * self.lanes // new.bits)

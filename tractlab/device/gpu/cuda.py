@@ -37,7 +37,7 @@ class Memory:
 
     __slots__ = ("_driver", "_owner", "lent", "pointer")
 
-    def __init__(self, driver: "Cuda", pointer: int, owner: object = None) -> None:
+    def __init__(self, driver: Cuda, pointer: int, owner: object = None) -> None:
         self._driver, self._owner, self.pointer = driver, owner, pointer
         self.lent = False
         """Whether work on a stream other than ours may be using it."""

@@ -15,7 +15,7 @@ def _nvrtc() -> Any:
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError, OSError):
+    except ImportError, RuntimeError, OSError:
         raise DeviceError("the CUDA compiler NVRTC was not found; run: pip install 'tractlab[cuda]'") from None
     return nvrtc
 

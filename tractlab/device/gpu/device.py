@@ -118,7 +118,7 @@ class GpuDevice(Device):
         return GpuKernel(task, knobs, scratch, tuple(stages))
 
     def compile_all(self, requests: Sequence[Request]) -> list[Kernel]:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             return list(pool.map(lambda request: self.compile(*request), requests))
 
     def record(self, calls: Sequence[Call]) -> Program:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,8 +13,6 @@ from tractlab.device.base import Knobs
 from tractlab.device.gpu.driver import Limits
 from tractlab.tasks.base import Task
 from tractlab.tasks.formula import Formula
-
-T = TypeVar("T", bound=Task)
 
 Triple = tuple[int, int, int]
 Space = Mapping[str, Sequence[Any]]
@@ -78,7 +76,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Family(Generic[T]):
+class Family[T: Task]:
     """The kernels for one type of task. The device checks threadgroups and types against its limits."""
 
     knobs: Callable[[T, Knobs, Limits], Knobs]

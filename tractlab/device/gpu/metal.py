@@ -79,7 +79,7 @@ class Metal(MetalDriver):
         metalbase.check_grids(dispatches)
         return _Program(self, tuple(self._commands(dispatches)))
 
-    def start(self, commands: Sequence["_Command"], buffers: Sequence[SharedBuffer]) -> Any:
+    def start(self, commands: Sequence[_Command], buffers: Sequence[SharedBuffer]) -> Any:
         """Commit one command buffer. Its encoder is serial: each dispatch sees all that the earlier ones wrote."""
         with self._lock, self._autorelease_pool():
             self._settle(_MOST_PENDING - 1)
@@ -122,7 +122,7 @@ class Metal(MetalDriver):
             raise CompileError(f"{self.name} could not compile a kernel: {error.localizedDescription()}")
         return result
 
-    def _commands(self, dispatches: Sequence[Dispatch]) -> Iterator["_Command"]:
+    def _commands(self, dispatches: Sequence[Dispatch]) -> Iterator[_Command]:
         # Each call through PyObjC costs microseconds, and most steps of a model use the buffers of the step before.
         bound: dict[int, SharedBuffer | Slot] = {}
         for dispatch in dispatches:

@@ -21,7 +21,7 @@ from tractlab.device.gpu.driver import ENTRY_POINT, Dispatch, Function, Limits
 from tractlab.device.gpu.metalbase import MetalDriver, SharedBuffer
 from tractlab.device.selftest import self_tested
 
-_ADVICE = "it has wheels for Python 3.13 and older on Apple silicon with macOS 14 or later: pip install metalcompute"
+_ADVICE = "it builds with Xcode's command line tools: pip install metalcompute"
 _EMPTY_KERNEL = f"kernel void {ENTRY_POINT}(device uint *unused [[buffer(0)]]) {{}}"
 _EMPTY_LAUNCHES_PER_TIMING = 8
 """A timed launch repeats its work until that takes as long as this many empty launches."""
@@ -76,7 +76,7 @@ class MetalCompute(MetalDriver):
         metalbase.check_grids(dispatches)
         return _Program(self, [_Launch(dispatch, self._offsets(dispatch)) for dispatch in dispatches])
 
-    def launch(self, launch: "_Launch", buffers: Sequence[SharedBuffer], repeats: int = 1) -> float:
+    def launch(self, launch: _Launch, buffers: Sequence[SharedBuffer], repeats: int = 1) -> float:
         """Run a grid `repeats` times over in one launch, to its end, and return the seconds on the wall clock."""
         function, groups, threads, addresses, _ = launch.dispatch
         # Only the handles will do. metalcompute copies an array of the same memory, and the results would be lost.

@@ -19,7 +19,7 @@ class Finish(NamedTuple):
     places: tuple[tuple[str, int], ...] = (("f", 1),)
 
     @classmethod
-    def of(cls, epilogue: Formula, places: Sequence[Place]) -> "Finish":
+    def of(cls, epilogue: Formula, places: Sequence[Place]) -> Finish:
         """The channels are the last axis of `places`."""
         return cls(epilogue, tuple((place.dtype.char, place.strides[-1]) for place in places))
 

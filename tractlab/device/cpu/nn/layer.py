@@ -57,7 +57,7 @@ class Batch(NamedTuple):
     strides: Sequence[Shape]
 
     @classmethod
-    def of(cls, views: Sequence[View], rank: int = 1) -> "Batch":
+    def of(cls, views: Sequence[View], rank: int = 1) -> Batch:
         return cls(views[0].shape[:rank], [tuple(s * v.dtype.itemsize for s in v.strides[:rank]) for v in views])
 
 

@@ -41,14 +41,14 @@ class Place(NamedTuple):
     strides: Shape
 
     @classmethod
-    def operand(cls, number: int, dtype: np.dtype[Any], strides: Shape) -> "Place":
+    def operand(cls, number: int, dtype: np.dtype[Any], strides: Shape) -> Place:
         return cls(_OPERANDS + number, 0, dtype, strides)
 
-    def at(self, *index: int) -> "Place":
+    def at(self, *index: int) -> Place:
         offset = sum(map(mul, index, self.strides)) * self.dtype.itemsize
         return Place(self.base, self.offset + offset, self.dtype, self.strides)
 
-    def by(self, *strides: int) -> "Place":
+    def by(self, *strides: int) -> Place:
         """The same address with other strides."""
         return Place(self.base, self.offset, self.dtype, strides)
 

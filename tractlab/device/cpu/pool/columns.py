@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
 
-from tractlab.core.forking import cached_property
 from tractlab.device.cpu.builder import Builder
 from tractlab.device.cpu.pool.fold import Fold, Partial
 from tractlab.device.cpu.pool.geometry import Dimension

@@ -30,7 +30,7 @@ class Geometry:
     columns: Dimension
 
     @classmethod
-    def of(cls, task: Pooling) -> "Geometry":
+    def of(cls, task: Pooling) -> Geometry:
         batch, channels, *spatial = dimensions(task)
         spatial = [dimension for dimension in spatial if dimension.axis != Axis.unit()]
         return cls(batch, channels, *[Dimension(Axis.unit(), 1, 1)] * (3 - len(spatial)), *spatial)

@@ -8,9 +8,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
-from tractlab.core.forking import cached_property
 from tractlab.device.base import Knobs
 from tractlab.device.cpu.buffers import LINE
 from tractlab.device.cpu.builder import Builder
@@ -58,7 +57,7 @@ class Sliding:
     threads: int
 
     @classmethod
-    def of(cls, task: Pooling, knobs: Knobs) -> "Sliding":
+    def of(cls, task: Pooling, knobs: Knobs) -> Sliding:
         geometry, columns = Geometry.of(task), columns_of(task, knobs["along"], knobs["vector"])
         height = 1 if is_looped(geometry) else min(knobs["rows"], geometry.rows.axis.out)
         width = -(-knobs["unroll"] // columns.period) * columns.period
